@@ -28,11 +28,11 @@ from PIL import Image
 from timing import PAUSE, describe_machine, format_table, import_openvino, milliseconds, race
 
 import cenote
-from cenote.files import replacing
-from cenote.formats.images import find_photos
+from cenote.io.images import find_photos
 from cenote.quant.report import Fidelity
 from cenote.settings import cache_folder
-from cenote.zoo.classifying import SAMPLE_PHOTO
+from cenote.support.files import replacing
+from cenote.zoo.photos import SAMPLE_PHOTO
 
 NAMES = ("resnet18", "resnet50", "googlenet", "mobilenet_v3_large")
 CALIBRATION = 100

@@ -35,8 +35,8 @@ from timing import (
 
 import cenote
 from cenote.cli.examples import example_inputs
-from cenote.files import replacing
 from cenote.settings import cache_folder
+from cenote.support.files import replacing
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 from tests.peers import import_torchvision

@@ -4,7 +4,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from cenote.formats.onnx.converters import CONVERTERS
+from cenote.frontends.onnx.converters import CONVERTERS
 
 PAGE = Path(__file__).parents[1] / "docs" / "onnx.md"
 

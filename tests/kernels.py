@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from cenote.backends import get_backend
-from cenote.backends.cpu import jit, memory, program
+from cenote.backends.cpu import jit, program
 from cenote.backends.cpu.backend import lower
 from cenote.backends.cpu.kernel import Call
 from cenote.backends.cpu.target import NEON

@@ -11,9 +11,9 @@ from onnx.backend.test.runner import Runner
 
 import cenote
 from cenote import onnx_backend
-from cenote.formats.onnx.converters import CONVERTERS
+from cenote.frontends.onnx.converters import CONVERTERS
 from cenote.spec import ALL_DTYPES
-from tests.formats.onnx.building import DEVICE, model_of
+from tests.frontends.onnx.building import DEVICE, model_of
 
 TYPES = {
     code

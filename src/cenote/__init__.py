@@ -6,7 +6,7 @@ loads on first use, so that importing the package costs next to nothing.
 
 from typing import TYPE_CHECKING, Any
 
-from cenote.importing import import_in_turn as _import_in_turn
+from cenote.support.importing import import_in_turn as _import_in_turn
 
 if TYPE_CHECKING:
     from cenote import compat as compat
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from cenote import optim as optim
     from cenote import quant as quant
     from cenote import zoo as zoo
-    from cenote.api.compiling import compile as compile
-    from cenote.api.loading import load as load
-    from cenote.api.torch_bridge import from_torch as from_torch
     from cenote.chunked.batches import map_batches as map_batches
+    from cenote.compiling import compile as compile
     from cenote.errors import *  # noqa: F403
     from cenote.explanation import explain as explain
+    from cenote.frontends.torch.bridge import from_torch as from_torch
     from cenote.functional import *  # noqa: F403
+    from cenote.loading import load as load
     from cenote.optim.checkpoint import load_checkpoint as load_checkpoint
     from cenote.optim.checkpoint import save_checkpoint as save_checkpoint
     from cenote.quant.flow import quantize as quantize
@@ -44,9 +44,9 @@ _HOMES = {
     ),
     "settings": "get_threads set_threads",
     "runtime.model": "Model",
-    "api.compiling": "compile",
-    "api.loading": "load",
-    "api.torch_bridge": "from_torch",
+    "compiling": "compile",
+    "loading": "load",
+    "frontends.torch.bridge": "from_torch",
     "chunked.batches": "map_batches",
     "explanation": "explain",
     "quant.flow": "quantize",

@@ -14,7 +14,7 @@ from onnx import helper
 from onnx.backend import base
 
 from cenote.errors import ArgumentError, CenoteError
-from cenote.formats.onnx import OnnxSource, ValueNeededError, read
+from cenote.frontends.onnx import OnnxSource, ValueNeededError, read
 from cenote.runtime.arrays import as_array
 from cenote.runtime.model import Model
 from cenote.spec import Array

@@ -14,9 +14,9 @@ from distributed import KilledWorker
 import cenote
 from cenote import nn
 from cenote.chunked import cluster, parcels
-from cenote.formats import images
-from cenote.formats.results import Results
-from cenote.zoo import classifying
+from cenote.io import images
+from cenote.jobs import classify as classifying
+from cenote.jobs.results import Results
 from tests.chunked.clusters import closed_address, local_cluster
 from tests.cli.invoking import invoke
 from tests.zoo.classifiers import colour_model, colour_photos

@@ -1,7 +1,7 @@
 import json
 import os
 
-from cenote.backends.cpu import cache
+from cenote.native import cache
 from tests.cli.invoking import invoke
 
 

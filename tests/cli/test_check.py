@@ -3,10 +3,10 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from cenote.api.comparing import difference
 from cenote.cli.app import app
+from cenote.jobs.compare import difference
 from cenote.ops.activation import Tanh
-from tests.formats.onnx.building import model_of, noise
+from tests.frontends.onnx.building import model_of, noise
 
 NET = """g (float[N,4,H,W] x) => (y) {
     a = Conv(x, w) \n b = Relu(a) \n culprit = Tanh(b) \n d = Add(a, x) \n y = Mul(culprit, d)

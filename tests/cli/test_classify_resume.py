@@ -12,7 +12,7 @@ from tests.zoo.classifiers import colour_model, colour_photos
 DYING_AT_A_PHOTO = """
 import os
 from cenote.cli import main
-from cenote.zoo import classifying
+from cenote.jobs import classify as classifying
 read = classifying.read_image
 classifying.read_image = lambda photo: os._exit(9) if photo.name == "20.png" else read(photo)
 main()

@@ -8,7 +8,7 @@ from PIL import Image
 import cenote
 from cenote import nn
 from tests.cli.invoking import invoke
-from tests.formats.onnx.building import model_of, noise
+from tests.frontends.onnx.building import model_of, noise
 from tests.quant.networks import compiled, images, seeded
 
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from cenote.cli.app import app
-from tests.formats.onnx.building import model_of, noise
+from tests.frontends.onnx.building import model_of, noise
 
 A, B = noise(2, 3), noise(2, 3, seed=1)
 

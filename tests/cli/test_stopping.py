@@ -14,7 +14,7 @@ pytestmark = posix_only
 SCRIPT = """
 import hashlib, signal, sys, threading, time
 from cenote.cli import stopping
-from cenote.files import replacing
+from cenote.support.files import replacing
 
 stopping.FLUSH_SECONDS = 30  # on a busy machine, the flush may start late
 

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save_file
 
 from cenote import FileError, nn
-from cenote.formats import safetensors
+from cenote.io import safetensors
 from tests.gradients import normal, to_first
 
 

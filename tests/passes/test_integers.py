@@ -7,10 +7,10 @@ import pytest
 from onnxruntime import quantization
 
 import cenote
-from cenote.formats.onnx import read
+from cenote.frontends.onnx import read
 from cenote.ops.quantized import Dequantize, Quantize
 from cenote.spec import Spec
-from tests.formats.onnx.building import model_of, noise, run_here
+from tests.frontends.onnx.building import model_of, noise, run_here
 
 NETWORK = """g (float[N, 3, 12, 12] x) => (float[N, 5] y) {
     a = Conv <pads = [1, 1, 1, 1]> (x, w1, b1)

@@ -9,10 +9,10 @@ import pytest
 
 import cenote
 from cenote import nn
-from cenote.formats.onnx import read
+from cenote.frontends.onnx import read
 from cenote.ops.quantized import ConvInteger, Dequantize, Quantize
 from cenote.runtime.model import Model
-from tests.formats.onnx.building import model_of, noise, run_in_peer
+from tests.frontends.onnx.building import model_of, noise, run_in_peer
 from tests.quant.networks import Mixed, compiled, images, seeded, snr
 
 SAMPLES, OTHERS = images(40), images(64, seed=1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from cenote.chunked.blocks import pool_block
 from cenote.chunked.threads import in_lanes
-from cenote.formats.volumes import Volume
+from cenote.io.volumes import Volume
 from cenote.ops.pooling import Pool
 from cenote.spec import Array, DType, Shape
 from cenote.window import Axis, Part, ceil_div, reach, split

@@ -15,7 +15,7 @@ from cenote.cli.output import print_table
 
 if TYPE_CHECKING:
     from cenote.backends import Step
-    from cenote.backends.cpu.ceilings import Ceilings
+    from cenote.jobs.ceilings import Ceilings
     from cenote.runtime.model import Model
 
 _SECONDS = 1.0
@@ -71,7 +71,7 @@ def bench(
 def _measure_ceilings(model: Model, layers: Sequence[Step], arena_bytes: int) -> Ceilings | None:
     if model.device != "cpu":
         return None
-    from cenote.backends.cpu.ceilings import measure
+    from cenote.jobs.ceilings import measure
 
     return measure(model.threads, arena_bytes + sum(step.weight_bytes for step in layers))
 

@@ -27,8 +27,8 @@ def check(
 
     Without INPUT files it runs on seeded noise. The exit status is 1 if they part.
     """
-    from cenote.api.comparing import compare
-    from cenote.formats.arrays import read_inputs
+    from cenote.io.arrays import read_inputs
+    from cenote.jobs.compare import compare
 
     if not 0 <= tolerance < float("inf"):
         raise ArgumentError(f"--tolerance {tolerance} is no bound; use a number such as 1e-3")

@@ -15,10 +15,10 @@ import typer
 from cenote.cli import options
 from cenote.cli.output import note, progress, report
 from cenote.errors import ArgumentError, FileError
-from cenote.formats.results import Results, Top, as_json_line, check_name, fingerprint, open_results
+from cenote.jobs.results import Results, Top, as_json_line, check_name, fingerprint, open_results
 
 if TYPE_CHECKING:
-    from cenote.zoo.classifying import Classifier, Outcome
+    from cenote.jobs.classify import Classifier, Outcome
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -56,9 +56,10 @@ def classify(
     threads: options.Threads = None,
 ) -> None:
     """Name what is in photos."""
-    from cenote.api.loading import check_placement, names_a_file, read_source
-    from cenote.formats.labels import read_labels
-    from cenote.zoo.classifying import SAMPLE_PHOTO, Classifier
+    from cenote.io.labels import read_labels
+    from cenote.jobs.classify import Classifier
+    from cenote.loading import check_placement, names_a_file, read_source
+    from cenote.zoo.photos import SAMPLE_PHOTO
 
     if not paths and not sample:
         raise ArgumentError("no photos were given; name photos or folders, or try --sample")
@@ -109,7 +110,7 @@ def _outcomes(
 
 def _gather(paths: list[Path]) -> tuple[list[Path], bool]:
     """The photos, and whether every path had some."""
-    from cenote.formats.images import find_photos
+    from cenote.io.images import find_photos
 
     photos, complete = [], True
     for path in paths:

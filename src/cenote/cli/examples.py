@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def load_for_planning(model: str, weights: Path | None, device: str, threads: int | None) -> Model:
     """A zoo model's plan does not depend on its weights, so none are downloaded."""
-    from cenote.api.loading import load, names_a_file
+    from cenote.loading import load, names_a_file
 
     return load(
         model, device, threads, weights=weights or ("pretrained" if names_a_file(model) else None)

@@ -71,11 +71,11 @@ def quantize(
 ) -> None:
     """Turn a model into 8-bit integers, and report what that cost."""
     from cenote.api import quantizing_files as files
-    from cenote.api.loading import check_placement, names_a_file, read_source
-    from cenote.files import require_writable
-    from cenote.formats.labels import read_labels
+    from cenote.io.labels import read_labels
+    from cenote.loading import check_placement, names_a_file, read_source
     from cenote.quant.flow import quantize
     from cenote.runtime.model import Model
+    from cenote.support.files import require_writable
 
     _refuse_overwriting(output, name, weights, samples)
     require_writable(output)

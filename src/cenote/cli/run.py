@@ -31,10 +31,10 @@ def run(
     threads: options.Threads = None,
 ) -> None:
     """Run a model on arrays from files, and list its outputs."""
-    from cenote.api.loading import load
-    from cenote.files import require_writable
-    from cenote.formats.arrays import read_inputs, write_outputs
+    from cenote.io.arrays import read_inputs, write_outputs
+    from cenote.loading import load
     from cenote.spec import Spec
+    from cenote.support.files import require_writable
 
     inputs = inputs or []
     for path in (name, weights, *inputs, *(text.rpartition("=")[2] for text in inputs)):

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from cenote.files import remove_drafts
+from cenote.support.files import remove_drafts
 
 GRACE_SECONDS = 0.5
 FLUSH_SECONDS = 0.1

@@ -9,7 +9,7 @@ translates its arguments to cenote's one window. Each module loads on first use.
 
 from typing import TYPE_CHECKING, Any
 
-from cenote.importing import import_in_turn as _import_in_turn
+from cenote.support.importing import import_in_turn as _import_in_turn
 
 __all__ = [
     "caffe",

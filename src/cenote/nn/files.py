@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from cenote.errors import ArgumentError, FileError
-from cenote.formats import safetensors
+from cenote.io import safetensors
 from cenote.nn import state
 from cenote.nn.containers import Flatten, Sequential
 from cenote.nn.convolution import Convolution, Linear

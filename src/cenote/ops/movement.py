@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from cenote.limits import require_memory
 from cenote.ops.base import Op, Order, inverse
 from cenote.ops.elementwise import broadcast
 from cenote.spec import Array, Shape, Spec
+from cenote.support.limits import require_memory
 from cenote.window.bounds import MAX_EXCESS
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cenote.limits import require_memory
 from cenote.ops.base import Op, Order
 from cenote.spec import Array, Shape, Spec, format_shape, is_float
+from cenote.support.limits import require_memory
 
 if TYPE_CHECKING:
     from cenote.ops.term import Term

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cenote.errors import ArgumentError, FileError
-from cenote.formats import safetensors
+from cenote.io import safetensors
 from cenote.nn import files, state
 from cenote.nn.module import Module
 from cenote.optim.optimizer import Optimizer, State

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cenote.graph import Constant, Graph, Node, Value, apply, fold, rewrite
+from cenote.graph.codes import Coded, Grid, per_output
 from cenote.graph.graph import formula_of
 from cenote.ops.activation import Clip, Relu
 from cenote.ops.arithmetic import Add, Maximum, Minimum, Mul, Sub
@@ -34,7 +35,6 @@ from cenote.ops.quantized import (
 from cenote.ops.reduction import Max, Mean
 from cenote.ops.resize import Resize
 from cenote.passes.affine import fold_affine
-from cenote.passes.codes import Coded, Grid, per_output
 from cenote.passes.constants import fold_constants
 from cenote.passes.layout import sink_transposes
 from cenote.passes.patterns import recognize

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cenote.errors import ArgumentError
-from cenote.passes.codes import Grid
+from cenote.graph.codes import Grid
 from cenote.runtime.arrays import as_array
 from cenote.spec import CODES, FLOAT32, Array, DType, Shape
 from cenote.tensor.arguments import resolve_axis

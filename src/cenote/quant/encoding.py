@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from cenote.errors import ArgumentError
+from cenote.graph.codes import Grid
 from cenote.ops.quantized import Dequantize, Quantize
-from cenote.passes.codes import Grid
 from cenote.quant.array import Quantized, checked_grid, code_dtype, grid_of
 from cenote.quant.evaluation import evaluate
 from cenote.quant.ranges import LEAST_SCALE, STEPS

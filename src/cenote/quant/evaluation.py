@@ -11,10 +11,10 @@ import numpy as np
 from cenote.backends import Executable
 from cenote.errors import ArgumentError
 from cenote.graph import Constant, Graph, Input, Node, fold
+from cenote.graph.codes import Grid
 from cenote.ops.convolution import Conv
 from cenote.ops.linear import Linear
 from cenote.ops.quantized import ConvInteger, Dequantize, Quantize
-from cenote.passes.codes import Grid
 from cenote.passes.integers import to_integers
 from cenote.quant.array import Quantized, grid_of
 from cenote.runtime.eager import compile_graph

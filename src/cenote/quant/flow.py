@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cenote.errors import ArgumentError, UnsupportedError
-from cenote.formats.onnx import OnnxSource
-from cenote.formats.onnx.export import export_open
+from cenote.frontends.onnx import OnnxSource
+from cenote.frontends.onnx.export import export_open
 from cenote.graph import Constant, Graph, Port, Source
 from cenote.quant.network import Key, Network
 from cenote.quant.placement import is_layer

@@ -9,7 +9,7 @@ import numpy as np
 
 from cenote import functional
 from cenote.errors import ArgumentError
-from cenote.passes.codes import Grid
+from cenote.graph.codes import Grid
 from cenote.quant.array import Quantized, grid_of
 from cenote.quant.encoding import require_quantized, result_grid, uniform
 from cenote.quant.evaluation import evaluate, stored

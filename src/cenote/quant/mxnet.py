@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cenote.errors import ArgumentError
+from cenote.graph.codes import Grid
 from cenote.ops.pooling import AvgPool, Pool
-from cenote.passes.codes import Grid
 from cenote.quant.array import Quantized
 from cenote.quant.evaluation import evaluate
 from cenote.quant.ranges import LEAST_SCALE

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from cenote.errors import ArgumentError
-from cenote.limits import MAX_RANK, require_rank
 from cenote.spec import ALL_DTYPES, Array
+from cenote.support.limits import MAX_RANK, require_rank
 
 
 def as_array(value: Any, name: str) -> Array:

@@ -126,7 +126,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as an ONNX file. An interrupted save leaves the old file whole."""
-        from cenote.formats.onnx import save
+        from cenote.frontends.onnx import save
 
         save(self._source, path)
 

@@ -4,7 +4,7 @@
 """
 
 from cenote.zoo.catalog import names
-from cenote.zoo.classifying import SAMPLE_PHOTO, imagenet_labels, preprocess
 from cenote.zoo.creation import create
+from cenote.zoo.photos import SAMPLE_PHOTO, imagenet_labels, preprocess
 
 __all__ = ["SAMPLE_PHOTO", "create", "imagenet_labels", "names", "preprocess"]

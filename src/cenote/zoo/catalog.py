@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cenote import nn
 from cenote.errors import ArgumentError
-from cenote.formats.images import Preprocessing
+from cenote.io.images import Preprocessing
 from cenote.zoo.alexnet import AlexNet
 from cenote.zoo.densenet import DenseNet
 from cenote.zoo.googlenet import GoogLeNet

@@ -8,7 +8,7 @@ import numpy as np
 
 from cenote import nn
 from cenote.errors import ArgumentError, FileError
-from cenote.formats import safetensors
+from cenote.io import safetensors
 from cenote.nn import files, state
 from cenote.spec import FLOAT32
 from cenote.tensor.numbers import whole

@@ -11,13 +11,13 @@ import pytest
 import wgpu
 
 from cenote.backends import get_backend, registry
+from cenote.backends.arena import Lifetime
 from cenote.backends.gpu import GpuBackend, adapters
 from cenote.backends.gpu.arrays import DeviceArray
 from cenote.backends.gpu.device import Device
 from cenote.backends.gpu.memory import assign_slots
 from cenote.cli.devices import devices
 from cenote.errors import DeviceError, UnsupportedError
-from cenote.passes.memory import Lifetime
 
 
 def adapter(name, kind, interface="Vulkan"):

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cenote.backends.buffers import View
-from cenote.backends.cpu import memory
 from cenote.backends.cpu.kernel import BYTE, Call, Places
 from cenote.backends.cpu.lowering import HostCall, Lowering
 from cenote.backends.cpu.program import Program, plan_arena
 from cenote.backends.protocol import Step
 from cenote.backends.steps import describe_node
 from cenote.graph import Node
+from cenote.native import pool
 from cenote.spec import Array
 
 _NO_ARENA = np.empty(0, BYTE)
@@ -47,8 +47,8 @@ class CpuExecutable:
 
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> Sequence[Array]:
         if out is None:
-            out = [memory.allocate(shape, dtype) for shape, dtype in self._output_specs]
-        arena = memory.allocate((self.arena_bytes,), BYTE) if self.arena_bytes else _NO_ARENA
+            out = [pool.allocate(shape, dtype) for shape, dtype in self._output_specs]
+        arena = pool.allocate((self.arena_bytes,), BYTE) if self.arena_bytes else _NO_ARENA
         for stage in self._stages:
             stage(arena, *inputs, *out)
         return out
@@ -58,8 +58,8 @@ class CpuExecutable:
         return [self._stage(calls) for _, calls in self._nodes]
 
     def time_steps(self, inputs: Sequence[Array]) -> list[float]:
-        out = [memory.allocate(*spec) for spec in self._output_specs]
-        arrays = (memory.allocate((self.arena_bytes,), BYTE), *inputs, *out)
+        out = [pool.allocate(*spec) for spec in self._output_specs]
+        arrays = (pool.allocate((self.arena_bytes,), BYTE), *inputs, *out)
         seconds = []
         for stages in self._stages_by_step:
             start = time.perf_counter()

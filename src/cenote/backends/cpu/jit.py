@@ -11,9 +11,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from cenote.backends.cpu import cache
 from cenote.backends.cpu.target import Target
 from cenote.errors import DeviceError
+from cenote.native import cache
 
 _lock = threading.RLock()
 _addresses: dict[tuple[object, Target], int] = {}

@@ -12,10 +12,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from cenote import spilling
 from cenote.backends import registry
 from cenote.backends.buffers import View, dense_strides
-from cenote.backends.cpu import memory
 from cenote.backends.cpu.kernel import Argument, Call, Kernel, Subplan
 from cenote.backends.cpu.kernels.copying import copy
 from cenote.backends.cpu.program import plan_arena, run_now
@@ -23,9 +21,11 @@ from cenote.backends.cpu.target import Target
 from cenote.backends.placement import choose_homes
 from cenote.backends.protocol import WeightStore
 from cenote.graph import Constant, Graph, Node, Value
+from cenote.native import pool
 from cenote.ops import Op
 from cenote.ops.fused import Formula, Fused
 from cenote.spec import Array, DType, Shape, Spec
+from cenote.support import spilling
 
 Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], None])
 
@@ -146,14 +146,14 @@ class Lowering:
         `slack` more elements after it may be read.
         """
         spec = Spec((math.prod(shape) + slack,), dtype)
-        flat = View.of(memory.allocate(*spec)) if self._preparing else View.new(spec)
+        flat = View.of(pool.allocate(*spec)) if self._preparing else View.new(spec)
         return flat._replace(shape=shape, strides=dense_strides(shape))
 
     # Constants
 
     def table(self, array: Array) -> View:
         """A constant that the rule has worked out, such as offsets or divisors."""
-        stored = memory.allocate_constant(array.shape, array.dtype)
+        stored = pool.allocate_constant(array.shape, array.dtype)
         stored[...] = array
         return View.of(stored)
 
@@ -184,7 +184,7 @@ class Lowering:
             return destination
 
         def make() -> Array:
-            array = memory.allocate_constant(*spec)
+            array = pool.allocate_constant(*spec)
             self._preparing = True
             fill(View.of(value.array()), View.of(array))
             self._preparing = False
@@ -226,6 +226,6 @@ class Lowering:
 
 
 def _filled(size: int, dtype: DType, value: int) -> Array:
-    array = memory.allocate_constant((size,), dtype)
+    array = pool.allocate_constant((size,), dtype)
     array[...] = value
     return array

@@ -7,11 +7,12 @@ import struct
 import threading
 from collections.abc import Sequence
 
+from cenote.backends.arena import Lifetime, assign_offsets
 from cenote.backends.buffers import Buffer, View
-from cenote.backends.cpu import jit, memory, pacing, scheduler, threads
+from cenote.backends.cpu import jit, pacing, scheduler, threads
 from cenote.backends.cpu.kernel import BYTE, Call, Places, Subplan, flatten
 from cenote.backends.cpu.target import Target
-from cenote.passes.memory import Lifetime, assign_offsets
+from cenote.native import pool
 from cenote.spec import Array
 
 # Handing work to a thread that is awake takes about a microsecond, and its caches are cold.
@@ -33,7 +34,7 @@ def plan_arena(steps: Sequence[Sequence[View]], ports: Sequence[View]) -> tuple[
             if buffer.array is None and buffer not in places:
                 first = lifetimes[buffer].first if buffer in lifetimes else index
                 lifetimes[buffer] = Lifetime(buffer.nbytes, first, index)
-    offsets, total = assign_offsets(list(lifetimes.values()), memory.ALIGNMENT)
+    offsets, total = assign_offsets(list(lifetimes.values()), pool.ALIGNMENT)
     for buffer, offset in zip(lifetimes, offsets, strict=True):
         places[buffer] = (scheduler.ARENA_SLOT, offset)
     return places, total
@@ -51,7 +52,7 @@ def task_count(call: Call, thread_count: int) -> int:
 def scratch_bytes(calls: Sequence[Call]) -> int:
     """What each thread needs, in whole cache lines."""
     largest = max((call.scratch for call in calls), default=0)
-    return largest + -largest % memory.ALIGNMENT
+    return largest + -largest % pool.ALIGNMENT
 
 
 class Program:
@@ -75,7 +76,7 @@ class Program:
         tasks = [task_count(call, thread_count) for call in calls]
         self._threads = min(max(tasks, default=1), thread_count)
         scratch = scratch_bytes(calls)
-        self.arena_bytes = scratch_offset + (scratch and scratch * self._threads + memory.ALIGNMENT)
+        self.arena_bytes = scratch_offset + (scratch and scratch * self._threads + pool.ALIGNMENT)
 
         words = [threads.pool.address, len(calls), self._threads, scratch_offset, scratch]
         for call, arguments, count in zip(calls, self._arguments, tasks, strict=True):
@@ -124,4 +125,4 @@ class Program:
 def run_now(call: Call, target: Target, thread_count: int) -> None:
     """Run a call in which every buffer has its array already."""
     program = Program([call], {}, 0, 0, target, thread_count)
-    program(memory.allocate((program.arena_bytes,), BYTE))
+    program(pool.allocate((program.arena_bytes,), BYTE))

@@ -15,8 +15,8 @@ from collections.abc import Callable
 from cenote.backends.cpu.codegen import I32, Builder, Pointer, Val
 from cenote.backends.cpu.codegen.values import ADDRESS
 from cenote.backends.cpu.kernel import BYTE, array_data
-from cenote.backends.cpu.memory import ALIGNMENT
 from cenote.backends.cpu.target import Target
+from cenote.native.pool import ALIGNMENT
 from cenote.spec import INT64
 
 # Layouts, in 8-byte words. What different threads write lies 128 bytes apart.

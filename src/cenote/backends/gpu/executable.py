@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cenote.backends.arena import Lifetime
 from cenote.backends.buffers import Buffer
 from cenote.backends.gpu.arrays import DeviceArray
 from cenote.backends.gpu.device import Command, Pipeline
@@ -16,7 +17,6 @@ from cenote.backends.gpu.shader import Dispatch, bindings_of, render
 from cenote.backends.protocol import Step, WeightStore
 from cenote.backends.steps import describe_node
 from cenote.graph import Node
-from cenote.passes.memory import Lifetime
 from cenote.spec import Array
 
 # A model always gets the same buffers from the pool. An op in training meets several sets of them.

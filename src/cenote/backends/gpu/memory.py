@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cenote.passes.memory import Lifetime
+from cenote.backends.arena import Lifetime
 
 # WebGPU's alignment for the start of a binding.
 ALIGNMENT = 256

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cenote.errors import ArgumentError
-from cenote.limits import machine_bytes
 from cenote.ops.pooling import MaxUnpool, PlaneOp, SumPool
 from cenote.spec import Array, DType, Spec
+from cenote.support.limits import machine_bytes
 
 
 def check_memory(caller: str, results: Sequence[Spec]) -> None:

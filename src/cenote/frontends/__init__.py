@@ -1,0 +1,1 @@
+"""From other tools' networks to graphs, and back."""

@@ -1,0 +1,19 @@
+"""One small function an ONNX op, one module a family. Importing a module fills the table."""
+
+from cenote.frontends.onnx.converters import (  # noqa: F401
+    arithmetic,
+    indexing,
+    layers,
+    microsoft,
+    movement,
+    normalization,
+    pooling,
+    quantized,
+    recurrent,
+    reduction,
+    resize,
+    shapes,
+)
+from cenote.frontends.onnx.converters.table import CONVERTERS, OLDEST_OPSET, Converter
+
+__all__ = ["CONVERTERS", "OLDEST_OPSET", "Converter"]

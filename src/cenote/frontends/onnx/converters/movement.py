@@ -1,0 +1,153 @@
+"""Ops that move elements."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cenote.frontends.onnx.converters.operands import (
+    Numbers,
+    axes_of,
+    axis_of,
+    build,
+    channels_first,
+    channels_last,
+    integers,
+    number,
+    require,
+    require_choice,
+    transposed,
+)
+from cenote.frontends.onnx.converters.table import converts
+from cenote.graph import Constant
+from cenote.ops import Term
+from cenote.ops.elementwise import broadcast
+from cenote.ops.movement import Broadcast, Concat, Pad, Slice
+from cenote.spec import INT64, Spec
+from cenote.support.limits import require_memory
+from cenote.window import ceil_div
+
+
+def sliced(x: Term, kept: dict[int, range]) -> Term:
+    """`x` with only the `kept` positions of some axes."""
+    whole = tuple(map(range, x.shape))
+    ranges = tuple(kept.get(axis, every) for axis, every in enumerate(whole))
+    # Exporters write "to the end" as a huge number, which no kernel should meet as a step.
+    ranges = tuple(r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges)
+    return x if ranges == whole else build(Slice(ranges), x)
+
+
+@converts("Transpose")
+def transpose(x: Term, *, perm: Sequence[int] = ()) -> Term:
+    return transposed(x, axes_of(perm, x.ndim) or tuple(reversed(range(x.ndim))))
+
+
+@converts("Concat")
+def concat(*inputs: Term, axis: int) -> Term:
+    parts = [x for x in inputs if x.spec.size] or inputs
+    return parts[0] if len(parts) == 1 else build(Concat(axis_of(axis, parts[0].ndim)), *parts)
+
+
+@converts("Split", ignoring=["num_outputs"])
+def split(x: Term, split: Numbers = None, *, axis: int, outputs: int) -> list[Term]:
+    axis = axis_of(axis, x.ndim)
+    size = x.shape[axis]
+    chunk = ceil_div(size, outputs)
+    even = tuple(len(range(size)[i * chunk : (i + 1) * chunk]) for i in range(outputs))
+    sizes = integers(split, "split") or even
+    require(
+        sum(sizes) == size and min(sizes) >= 0,
+        f"split={sizes} does not add up to axis {axis} of shape {x.shape}; check the input's size",
+    )
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [sliced(x, {axis: range(start, stop)}) for start, stop in edges]
+
+
+@converts("Slice")
+def slice_(
+    x: Term,
+    starts: Numbers = None,
+    ends: Numbers = None,
+    axes: Numbers = None,
+    steps: Numbers = None,
+) -> Term:
+    first, stops = integers(starts, "starts"), integers(ends, "ends")
+    chosen = axes_of(axes, x.ndim) or range(len(first))
+    strides = integers(steps, "steps") or (1,) * len(first)
+    kept = {}
+    for axis, start, stop, step in zip(chosen, first, stops, strides, strict=True):
+        # Going backwards from before the start, ONNX keeps the first element and Python none.
+        kept[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : stop : step]
+    return sliced(x, kept)
+
+
+@converts("Pad")
+def pad(x: Term, pads: Numbers, value: Numbers = None, axes: Numbers = None, *, mode: Any) -> Term:
+    require_choice(mode, ("constant", "reflect", "edge", "wrap"), "mode")
+    amounts, chosen = integers(pads, "pads"), axes_of(axes, x.ndim) or range(x.ndim)
+    require(len(amounts) == 2 * len(chosen), f"pads={amounts} needs two numbers an axis")
+    pairs = {axis: (amounts[i], amounts[i + len(chosen)]) for i, axis in enumerate(chosen)}
+    added = tuple((max(a, 0), max(b, 0)) for a, b in (pairs.get(i, (0, 0)) for i in range(x.ndim)))
+
+    def cropped(y: Term) -> Term:
+        return sliced(
+            y, {i: range(-min(a, 0), y.shape[i] + min(b, 0)) for i, (a, b) in pairs.items()}
+        )
+
+    if max(amounts, default=0) <= 0:
+        return cropped(x)
+    if mode == "constant":  # a crop may reach into the other side's padding
+        return cropped(build(Pad(added, mode, number(value, "the value", 0)), x))
+    return build(Pad(added, mode), cropped(x))
+
+
+@converts("Expand")
+def expand(x: Term, shape: Term) -> Term:
+    sizes = integers(shape, "the shape")
+    return x.broadcast_to(broadcast(Broadcast(sizes), [x.shape, sizes]))
+
+
+@converts("Tile")
+def tile(x: Term, repeats: Term) -> Term:
+    counts = integers(repeats, "repeats")
+    require(len(counts) == x.ndim, f"repeats={counts} needs one number for each of {x.ndim} axes")
+    pairs = list(zip(counts, x.shape, strict=True))
+    spaced = x.reshape([n for size in x.shape for n in (1, size)])
+    repeated = spaced.broadcast_to([n for pair in pairs for n in pair])
+    return repeated.reshape([count * size for count, size in pairs])
+
+
+def _image(x: Term, blocksize: int, mode: str) -> tuple[int, ...]:
+    require_choice(mode, ("DCR", "CRD"), "mode")
+    require(x.ndim == 4 and blocksize > 0, f"blocksize={blocksize} does not fit shape {x.shape}")
+    return x.shape
+
+
+# These two shuffle with channels last, where their neighbours run, so the transposes cancel.
+@converts("DepthToSpace")
+def depth_to_space(x: Term, *, blocksize: int, mode: str = "DCR") -> Term:
+    n, channels, h, w = _image(x, blocksize, mode)
+    b, c = blocksize, channels // blocksize**2
+    if mode == "DCR":
+        blocks = channels_last(x).reshape((n, h, w, b, b, c)).transpose((0, 1, 3, 2, 4, 5))
+    else:
+        blocks = channels_last(x).reshape((n, h, w, c, b, b)).transpose((0, 1, 4, 2, 5, 3))
+    return channels_first(blocks.reshape((n, h * b, w * b, c)))
+
+
+@converts("SpaceToDepth")
+def space_to_depth(x: Term, *, blocksize: int, mode: str = "DCR") -> Term:
+    n, c, height, width = _image(x, blocksize, mode)
+    b, h, w = blocksize, height // blocksize, width // blocksize
+    order = (0, 1, 3, 2, 4, 5) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = channels_last(x).reshape((n, h, b, w, b, c)).transpose(order)
+    return channels_first(blocks.reshape((n, h, w, c * b * b)))
+
+
+@converts("Trilu")
+def triangle(x: Term, k: Numbers = None, *, upper: int) -> Term:
+    require_memory(Spec(x.shape[-2:], INT64), "its mask")
+    rows, columns = map(np.arange, x.shape[-2:])
+    offsets, diagonal = columns - rows[:, None], number(k, "k", 0)
+    return x.where(Constant(offsets >= diagonal if upper else offsets <= diagonal), 0)

@@ -1,0 +1,240 @@
+"""Every pooling op, exactly.
+
+ONNX's own ops serve only where all runtimes agree on them: explicit pads narrower than the
+kernel, and no rounding up. Any other window is gathered cell by cell and reduced.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cenote.frontends.onnx.converters.operands import int64
+from cenote.frontends.onnx.export.codes import has_codes
+from cenote.frontends.onnx.export.native import native, native_all
+from cenote.graph import Constant
+from cenote.ops import Term
+from cenote.ops.activation import Clip
+from cenote.ops.arithmetic import Mod
+from cenote.ops.base import inverse
+from cenote.ops.indexing import ArgMax, Gather
+from cenote.ops.logic import Not
+from cenote.ops.movement import Slice
+from cenote.ops.pooling import (
+    AvgPool,
+    ExtremumPool,
+    MaxPool,
+    MaxPoolWithIndices,
+    MaxUnpool,
+    ModePool,
+    PlaneOp,
+    Pool,
+    SumPool,
+)
+from cenote.ops.reduction import Max, Min, Reduction, Sum, extreme
+from cenote.spec import FLOAT32, FLOAT64, INT64, Spec, is_float
+from cenote.window import Axis, plane_taps
+
+
+def window_attributes(window: Sequence[Axis]) -> dict[str, Any]:
+    return {
+        "kernel_shape": tuple(axis.kernel for axis in window),
+        "strides": tuple(axis.stride for axis in window),
+        "dilations": tuple(axis.dilation for axis in window),
+        "pads": (*(axis.before for axis in window), *(axis.after for axis in window)),
+    }
+
+
+def _plain_window(op: Pool, x: Term) -> list[Axis] | None:
+    """The same windows as ONNX's ops take them, if they can."""
+    window = []
+    for axis in op.window:
+        if not isinstance(axis, Axis) or not axis.divisors(False).all():
+            return None
+        plain = Axis.padded(*axis[:4], (axis.before, max(axis.after, axis.overhang)))
+        if plain.length != axis.length or max(plain.before, plain.after) >= axis.kernel:
+            return None
+        window.append(plain)
+    return window if x.dtype == FLOAT32 and 1 <= len(window) <= 3 else None
+
+
+def _native(
+    op_type: str, op: Pool, x: Term, *, indices: bool = False, **options: Any
+) -> list[Term]:
+    """ONNX's op on a tensor whose pooled axes are its last."""
+    front = x.shape[: -len(op.axes)]
+    leading = front if len(front) == 2 else (math.prod(front), 1)
+    specs = [Spec((*leading, *op.lengths), dtype) for dtype in (x.dtype, INT64)[: 1 + indices]]
+    results = native_all(op_type, specs, x.reshape((*leading, *op.sizes)), **options)
+    return [y.reshape((*front, *op.lengths)) for y in results]
+
+
+def _filled(x: Term, axis: int, positions: np.ndarray[Any, Any], fill: Any) -> Term:
+    """`x` at `positions` along `axis`, and `fill` at those outside it."""
+    inside = (positions >= 0) & (positions < x.shape[axis])
+    cells = x.apply(Gather(axis), int64(np.where(inside, positions, 0)))
+    mask = Constant(inside.reshape(*inside.shape, *[1] * (x.ndim - axis - 1)))
+    return cells if inside.all() else cells.where(mask, fill)
+
+
+def _gathered(op: Pool, x: Term, kind: type[Reduction], fill: Any) -> Term:
+    for index, axis in zip(op.axes, op.window, strict=True):
+        shape = (*x.shape[:index], axis.length, *x.shape[index + 1 :])
+        x = _filled(x, index, axis.positions(), fill).apply(kind((index + 1,))).reshape(shape)
+    return x
+
+
+def _average(op: Pool, x: Term, divisors: np.ndarray[Any, Any]) -> Term:
+    """Each window's sum over its divisor, none of which is 0."""
+    window = _plain_window(op, x)
+    dilated = any(axis.dilation > 1 for axis in window or ())
+    # Between codes ONNX Runtime swaps in an op that refuses the attribute, whatever its value.
+    if window is None or (dilated and has_codes(x)):
+        y, scale = _gathered(op, x, Sum, 0), 1 / divisors
+    else:
+        cells = AvgPool(op.window, op.axes, count_padding=False).divisors(x.ndim)
+        padded = not (divisors == cells).all()
+        options = window_attributes(window)
+        if not dilated:
+            del options["dilations"]
+        (y,) = _native("AveragePool", op, x, count_include_pad=int(padded), **options)
+        scale = op.taps / divisors if padded else np.ones(())
+    return y if (scale == 1).all() else y * Constant(scale.astype(x.dtype))
+
+
+def _total(op: Pool, x: Term) -> Term:
+    return _average(op, x, np.ones(()))
+
+
+def _without_nan(x: Term, fill: float) -> Term:
+    return x.where(x.equals(x), fill) if is_float(x.dtype) else x
+
+
+def _mean(op: AvgPool, x: Term) -> Term:
+    divisors, empty = op.divisors(x.ndim), math.nan if op.skip_nan or op.empty_nan else 0
+    if op.skip_nan and op.divisor is None:
+        missing = _total(op, x.equals(x).apply(Not()).astype(x.dtype))
+        counts = Constant(divisors.astype(x.dtype)) - missing
+        return (_total(op, _without_nan(x, 0)) / counts).where(counts > 0.5, empty)
+    y = _average(op, _without_nan(x, 0) if op.skip_nan else x, np.where(divisors, divisors, 1))
+    return y if divisors.all() else y.where(Constant(divisors != 0), empty)
+
+
+def _extremum(op: ExtremumPool, x: Term) -> Term:
+    worst = extreme(x.dtype, largest=not op.largest)
+    if op.skip_nan and is_float(x.dtype):
+        present = _total(op, x.equals(x).astype(x.dtype)) > 0.5
+        y = _extremum(replace(op, skip_nan=False), _without_nan(x, worst))
+        return y.where(present, math.nan)
+    if (window := _plain_window(op, x)) is None:
+        return _gathered(op, x, Max if op.largest else Min, worst)
+    (y,) = _native("MaxPool", op, x if op.largest else -x, **window_attributes(window))
+    return y if op.largest else -y
+
+
+def _flat(x: Term, op: PlaneOp) -> Term:
+    front = x.shape[: -len(op.axes)]
+    return x.reshape((*front, math.prod(x.shape[len(front) :])))
+
+
+def _cells(op: Pool, x: Term) -> tuple[Term, Term]:
+    """Each window's cells as (..., window, tap), and which of them are in the input."""
+    flat, taps = _flat(x, op), plane_taps(op.window)
+    return _filled(flat, flat.ndim - 1, taps, 0), Constant(taps >= 0)
+
+
+def _with_indices(op: MaxPoolWithIndices, x: Term) -> list[Term]:
+    if not op.skip_nan and (window := _plain_window(op, x)):
+        y, indices = _native("MaxPool", op, x, indices=True, **window_attributes(window))
+        return [y, indices.apply(Mod(), math.prod(op.sizes))]
+    y = _extremum(MaxPool(op.window, op.axes, op.skip_nan), x)
+    cells, real = _cells(op, x)
+    found = cells.equals(y.reshape((*cells.shape[:-1], 1))) & real
+    taps = plane_taps(op.window)
+    first = found.astype(FLOAT32).apply(ArgMax(cells.ndim - 1))
+    places = first + int64(np.arange(len(taps))[:, None] * taps.shape[1])
+    return [y, int64(taps.ravel()).apply(Gather(0), places).reshape(y.shape)]
+
+
+def _mode(op: ModePool, x: Term, shape: Sequence[int]) -> Term:
+    cells, real = _cells(op, x)
+    last = (cells.ndim - 1,)
+    voters = real.reshape((real.shape[0], 1, real.shape[1]))
+    others = cells.reshape((*cells.shape[:-1], 1, cells.shape[-1]))
+    same = cells.reshape((*cells.shape, 1)).equals(others) & voters
+    votes = same.astype(FLOAT32).sum((cells.ndim,)).reshape(cells.shape).where(real, 0)
+    most = votes.apply(Max(last))
+    ahead = votes.equals(most) & real
+    y = cells.where(ahead, extreme(x.dtype, largest=True)).apply(Min(last)).where(most > 0, 0)
+    if is_float(x.dtype):  # NaN equals nothing, so its votes are counted apart
+        missing = cells.equals(cells).apply(Not()).astype(FLOAT32).sum(last)
+        y = y.lift(math.nan).where(
+            most < (missing.where(most < 1, 0) if op.skip_nan else missing), y
+        )
+    return y.reshape(shape)
+
+
+def _unpool(op: MaxUnpool, x: Term, indices: Term, shape: Sequence[int]) -> Term:
+    """ONNX counts indices over the whole tensor. Those outside their plane go to a spare cell."""
+    plane, x, indices = math.prod(op.sizes), _flat(x, op), _flat(indices, op)
+    rows, width = math.prod(x.shape[:-1]), max(plane + 1, x.shape[-1])
+    starts = native("Range", Spec((rows,), INT64), int64(0), int64(rows * width), int64(width))
+    places = indices.where((indices >= 0) & (indices < plane), plane).reshape(
+        (rows, 1, x.shape[-1])
+    )
+    operands = x.reshape(places.shape), places + starts.reshape((rows, 1, 1))
+    spec = Spec((rows, 1, width), x.dtype)
+    y = native("MaxUnpool", spec, *operands, int64(spec.shape), kernel_shape=(1,))
+    return y.apply(Slice.along(spec.shape, 2, range(plane))).reshape(shape)
+
+
+def _is_global(op: PlaneOp, x: Term) -> bool:
+    """Whether one of ONNX's global ops does this. They take any size."""
+    return (
+        isinstance(op, AvgPool | MaxPool)
+        and not (op.skip_nan or getattr(op, "divisor", None))
+        and (x.dtype, x.ndim) == (FLOAT32, len(op.axes) + 2)
+        and all(np.array_equal(a.positions(), [range(a.size)]) for a in op.window)
+    )
+
+
+def _planes_last(op: PlaneOp, y: Spec, x: Term, *others: Term) -> list[Term] | None:
+    if isinstance(op, AvgPool | SumPool):
+        x = x.astype(y.dtype if y.dtype.kind != "u" else INT64)
+    elif x.dtype.itemsize < 8 and not is_float(x.dtype):  # runtimes lack most ops on these
+        x = x.astype(FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
+    match op:
+        case AvgPool() | MaxPool() if _is_global(op, x):
+            op_type = "GlobalAveragePool" if isinstance(op, AvgPool) else "GlobalMaxPool"
+            return [native(op_type, Spec(y.shape, x.dtype), x)]
+        case AvgPool():
+            return [_mean(op, x)]
+        case SumPool() if is_float(x.dtype):
+            return [_total(op, _without_nan(x, 0) if op.skip_nan else x)]
+        case SumPool():
+            return [_gathered(op, x, Sum, 0)]
+        case ExtremumPool():
+            return [_extremum(op, x)]
+        case MaxPoolWithIndices():
+            return _with_indices(op, x)
+        case ModePool():
+            return [_mode(op, x, y.shape)]
+        case MaxUnpool():
+            return [_unpool(op, x, others[0], y.shape)]
+    return None
+
+
+def _narrowed(y: Term, dtype: np.dtype[Any]) -> Term:
+    if is_float(y.dtype) and not is_float(dtype):  # an empty window gave an infinity
+        y = y.apply(Clip(extreme(dtype, largest=False) + 0, extreme(dtype, largest=True) + 0))
+    return y.astype(dtype)
+
+
+def pool(op: PlaneOp, specs: Sequence[Spec], inputs: Sequence[Term]) -> list[Term] | None:
+    order = (*(axis for axis in range(inputs[0].ndim) if axis not in op.axes), *op.axes)
+    spec = Spec(tuple(specs[0].shape[axis] for axis in order), specs[0].dtype)
+    results = _planes_last(op.moved(inverse(order)), spec, *(x.transpose(order) for x in inputs))
+    pairs = zip(results or (), specs, strict=False)
+    return [_narrowed(y, spec.dtype).transpose(inverse(order)) for y, spec in pairs] or None

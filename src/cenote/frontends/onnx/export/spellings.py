@@ -1,0 +1,126 @@
+"""The ops that ONNX has for any layout. A spelling may use other ops of ours."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import helper
+
+from cenote.frontends.onnx.converters.arithmetic import SAME_OPS
+from cenote.frontends.onnx.converters.operands import int64
+from cenote.frontends.onnx.export.native import native, native_all
+from cenote.graph import Constant
+from cenote.ops import Op, Term, activation, arithmetic, indexing, logic, movement, reduction
+from cenote.ops.linear import MatMul
+from cenote.ops.normalization import Moments
+from cenote.ops.quantized import Dequantize, Quantize
+from cenote.ops.resize import Resize, Sampling
+from cenote.ops.softmax import Softmax
+from cenote.spec import BOOL, FLOAT32, Spec
+
+_NAMES = {op: name for name, op in SAME_OPS.items()} | {
+    arithmetic.Sub(): "Sub",
+    logic.Copy(): "Identity",
+    MatMul(): "MatMul",
+}
+_REDUCTIONS = (reduction.Sum, reduction.Mean, reduction.Prod, reduction.Max, reduction.Min)
+
+
+def _slice(op: movement.Slice, y: Spec, x: Term) -> Term:
+    cut = [(axis, r) for axis, r in enumerate(op.ranges) if r != range(x.shape[axis])]
+    # A stop of -1 would mean the last element, not "past the first".
+    rows = [(r.start, r.stop if r.stop >= 0 else -(2**63), axis, r.step) for axis, r in cut]
+    return native("Slice", y, x, *map(int64, zip(*rows, strict=True))) if rows else x
+
+
+def _resize(op: Resize, y: Spec, x: Term) -> Term:
+    """ONNX's Resize if it reads the same cells with the same weights, or else the tables."""
+    first, axes = op.samplings[0], op.axes
+    coordinates = "asymmetric" if first.coordinates == "pytorch_nearest" else first.coordinates
+    style = (first.mode, coordinates, first.tie)
+    plain = [Sampling(s.size, s.length, s.length / s.size, *style) for s in op.samplings]
+    tables = zip(Resize(tuple(plain), axes).tables(), op.tables(), strict=True)
+    same = all(
+        np.array_equal(a.indices, b.indices) and np.array_equal(a.weights, b.weights)
+        for a, b in tables
+    )
+    whole = all(s.length % s.size == 0 for s in plain)  # else runtimes break ties their own way
+    if same and x.ndim == 4 and axes == (2, 3) and (whole or not op.is_nearest):
+        unused = Constant(np.zeros(0, FLOAT32))
+        names = ("mode", "coordinate_transformation_mode", "nearest_mode")
+        options = dict(zip(names, style, strict=True))
+        return native("Resize", y, x, unused, unused, int64(y.shape), **options)
+    for axis, indices, weights in op.tables():
+        shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
+        factors = weights.reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
+        x = x.apply(indexing.Gather(axis), int64(indices))
+        x = x if op.is_nearest else (x * Constant(factors.astype(x.dtype))).sum((axis + 1,))
+        x = x.reshape(shape)
+    return x
+
+
+def _single(op: Op, y: Spec, x: Term, *others: Term) -> Term | None:
+    if op in _NAMES:
+        prefix = "Bitwise" if isinstance(op, logic.Bitwise) and x.dtype != BOOL else ""
+        return native(prefix + _NAMES[op], y, x, *others)
+    name = type(op).__name__
+    match op:
+        case arithmetic.Pow():
+            return native(name, y, x, *others)
+        case arithmetic.Mod() if op.truncate or x.dtype.kind in "iu":
+            return native(name, y, x, *others, fmod=int(op.truncate))
+        case arithmetic.Mod():
+            return x - (x / others[0]).apply(arithmetic.Floor()) * others[0]
+        case arithmetic.Log1p():  # near zero, put back what 1 + x rounds away
+            plain, lost = (x + 1).apply(arithmetic.Log()), x - ((x + 1) - 1)
+            return (plain + lost / (x + 1)).where(x.apply(arithmetic.Abs()) < 0.5, plain)
+        case logic.Cast():
+            return native(name, y, x, to=helper.np_dtype_to_tensor_dtype(op.dtype))
+        case activation.Clip():
+            return native(name, y, x, *map(x.lift, op.bounds(x.dtype)))
+        case activation.LeakyRelu():
+            return native(name, y, x, alpha=float(op.slope))
+        case activation.Elu():
+            return native(name, y, x, alpha=float(op.alpha))
+        case activation.HardSigmoid():
+            return native(name, y, x, alpha=float(op.alpha), beta=float(op.beta))
+        case activation.Gelu():
+            return native(name, y, x, approximate="tanh" if op.approximate else "none")
+        case activation.Silu():
+            return x * x.apply(activation.Sigmoid())
+        case movement.Reshape():
+            return native(name, y, x, int64(op.shape), **({} if y.size else {"allowzero": 1}))
+        case movement.Transpose():
+            return native(name, y, x, perm=op.order)
+        case movement.Broadcast():
+            return native("Expand", y, x, int64(op.shape))
+        case movement.Slice():
+            return _slice(op, y, x)
+        case movement.Pad():
+            pads = int64(np.transpose(op.pads).ravel())
+            return native(name, y, x, pads, x.lift(op.value), mode=op.mode)
+        case movement.Concat() | indexing.Gather() | Softmax():
+            return native(name, y, x, *others, axis=op.axis)
+        case indexing.ArgExtremum():
+            return native(name, y, x, axis=op.axis, select_last_index=int(op.last))
+        case Quantize() | Dequantize() if not any(operand.ndim for operand in others):
+            return native(f"{name}Linear", y, x, *others)
+        case reduction.Mean() if (
+            x.ndim > 2 and op.axes == tuple(range(2, x.ndim)) and x.dtype == FLOAT32
+        ):
+            return native("GlobalAveragePool", y, x)  # which runtimes have in integers too
+        case reduction.Reduction() if type(op) in _REDUCTIONS:
+            return native(f"Reduce{name}", y, x, int64(op.axes)) if op.axes else x
+        case Resize():
+            return _resize(op, y, x)
+    return None
+
+
+def spell(op: Op, specs: Sequence[Spec], inputs: Sequence[Term]) -> Sequence[Term] | None:
+    x = inputs[0]
+    if isinstance(op, indexing.TopK):
+        return native_all("TopK", specs, x, int64([op.k]), axis=op.axis, largest=int(op.largest))
+    if isinstance(op, Moments):
+        deviation = x - (mean := x.mean(op.axes))
+        return [mean, (deviation * deviation).mean(op.axes)]
+    y = _single(op, specs[0], *inputs)
+    return None if y is None else [y]

@@ -1,0 +1,289 @@
+"""A graph's protobuf as plain, checked, ordered Python values. This is done once a file."""
+
+from __future__ import annotations
+
+import functools
+import graphlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, defs
+
+from cenote.errors import FileError, UnsupportedError
+from cenote.frontends.onnx.container import array_of
+from cenote.frontends.onnx.converters import CONVERTERS, OLDEST_OPSET, Converter
+from cenote.graph import Constant
+from cenote.spec import Array
+from cenote.support.limits import MAX_NESTING, MAX_NODES
+
+
+class Call(NamedTuple):
+    """A node. An optional input or output that is left out has the name ""."""
+
+    op_type: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    target: Converter | Program
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A graph, a branch or a function. `captured` names what a branch reads from outside it."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    constants: dict[str, Constant]
+    calls: tuple[Call, ...]
+    captured: frozenset[str]
+
+
+class _Context(NamedTuple):
+    opset: int
+    bindings: Mapping[str, AttributeProto]  # the attributes of the enclosing function's call
+    depth: int
+
+
+class _Schema(NamedTuple):
+    version: int
+    attributes: dict[str, Any]
+    required_inputs: int
+    max_inputs: int
+    max_outputs: int
+
+
+@functools.cache
+def _schema(op_type: str, opset: int) -> _Schema | None:
+    try:
+        found = defs.get_schema(op_type, opset)
+    except defs.SchemaError:
+        return None
+    attributes = dict(found.attributes)
+    return _Schema(
+        found.since_version, attributes, found.min_input, found.max_input, found.max_output
+    )
+
+
+def text(value: str | bytes) -> str:
+    """A name from a file. Protobuf gives bytes where it is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def printable(name: str) -> str:
+    """A name that is safe to show on a terminal."""
+    return name if name.isprintable() else ascii(name)[1:-1]
+
+
+def _names(values: Sequence[str]) -> tuple[str, ...]:
+    names = list(map(text, values))
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
+
+
+def _reads(node: onnx.NodeProto) -> set[str]:
+    names = set(map(text, node.input))
+    for branch in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {text(item.name) for item in (*branch.input, *branch.initializer)}
+        own.update(text(name) for inner in branch.node for name in inner.output)
+        used = {text(item.name) for item in branch.output}.union(*map(_reads, branch.node))
+        names |= used - own
+    return names - {""}
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
+    """The nodes that `outputs` depend on, producers first: in the file's order if that is so."""
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, map(text, node.output)):
+            if producers.setdefault(name, index) != index:
+                raise FileError(f"two nodes produce {name!r}; export the model again")
+    sources: dict[int, list[int]] = {}
+    pending = [producers[name] for name in outputs if name in producers]
+    while pending:
+        if (index := pending.pop()) not in sources:
+            sources[index] = sorted(producers[x] for x in _reads(nodes[index]) if x in producers)
+            pending += sources[index]
+    if all(source < index for index in sources for source in sources[index]):
+        return [nodes[index] for index in sorted(sources)]
+    try:
+        return [nodes[index] for index in graphlib.TopologicalSorter(sources).static_order()]
+    except graphlib.CycleError as error:
+        loop = " -> ".join(repr(nodes[i].name or nodes[i].op_type) for i in error.args[1][:8])
+        raise FileError(f"the graph has a cycle, {loop}; export the model again") from None
+
+
+def _opset(owner: onnx.ModelProto | onnx.FunctionProto, default: int) -> int:
+    versions = [entry.version for entry in owner.opset_import if entry.domain in ("", "ai.onnx")]
+    opset: int = max(versions, default=default)
+    if not 1 <= opset <= defs.onnx_opset_version():
+        raise UnsupportedError(
+            f"the model uses opset {opset}, and the installed onnx package knows 1 to "
+            f"{defs.onnx_opset_version()}; upgrade that package, or export with an older opset"
+        )
+    return opset
+
+
+class Parser:
+    """Without `arrays` it only checks the model, which is quick and touches no weights."""
+
+    def __init__(self, model: onnx.ModelProto, arrays: Sequence[Array] | None = None) -> None:
+        self._model, self._arrays = model, arrays
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._lacking: Counter[str] = Counter()
+        self._count = 0
+
+    def parse(self) -> Program:
+        program = self._graph(self._model.graph, _Context(_opset(self._model, 1), {}, 0))
+        if self._lacking:
+            listed = ", ".join(f"{op} (×{count})" for op, count in self._lacking.most_common())
+            raise UnsupportedError(
+                f"the model uses ops that cenote does not import: {listed}; export it without "
+                f"them, with opset {OLDEST_OPSET} or later, or cut the graph before them with "
+                "onnx.utils.extract_model"
+            )
+        if not program.outputs:
+            raise FileError("the graph has no outputs; export the model again")
+        _require_closed(program)
+        return program
+
+    def _tensor(self, tensor: onnx.TensorProto) -> Array:
+        return np.zeros(()) if self._arrays is None else array_of(tensor, self._arrays)
+
+    def _graph(self, graph: onnx.GraphProto, context: _Context) -> Program:
+        if graph.sparse_initializer:
+            self._lacking["sparse initializer"] += len(graph.sparse_initializer)
+        constants = {text(t.name): Constant(self._tensor(t)) for t in graph.initializer}
+        inputs = [text(item.name) for item in graph.input if text(item.name) not in constants]
+        outputs = [text(item.name) for item in graph.output]
+        return self._program(inputs, outputs, constants, graph.node, context)
+
+    def _program(
+        self,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        constants: dict[str, Constant],
+        nodes: Sequence[onnx.NodeProto],
+        context: _Context,
+    ) -> Program:
+        self._count += len(nodes) + 1
+        if context.depth > MAX_NESTING or self._count > MAX_NODES:
+            raise FileError(
+                f"the graph expands to over {MAX_NODES} nodes or {MAX_NESTING} levels, as a cycle "
+                "of functions would; export the model again"
+            )
+        context = context._replace(depth=context.depth + 1)
+        calls, read, made = [], set(outputs), {*inputs, *constants}
+        for node in needed_nodes(nodes, outputs):
+            read |= _reads(node)
+            made.update(filter(None, map(text, node.output)))
+            if call := self._call(node, context):
+                calls.append(call)
+        return Program(
+            tuple(inputs), tuple(outputs), constants, tuple(calls), frozenset(read - made)
+        )
+
+    def _call(self, node: onnx.NodeProto, context: _Context) -> Call | None:
+        op_type, inputs, outputs = text(node.op_type), _names(node.input), _names(node.output)
+        name = printable(text(node.name) or next(filter(None, outputs)))
+        given = {}
+        for attribute in node.attribute:
+            bound = attribute.ref_attr_name
+            if not bound or bound in context.bindings:
+                given[text(attribute.name)] = context.bindings[bound] if bound else attribute
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            bindings = {item.name: item for item in function.attribute_proto} | given
+            inner = _Context(_opset(function, context.opset), bindings, context.depth)
+            ends = _names(function.input), _names(function.output)
+            body = self._program(*ends, {}, function.node, inner)
+            _require_closed(body)
+            return Call(printable(op_type), name, inputs, outputs, body, {})
+        standard = node.domain in ("", "ai.onnx")
+        op_type = op_type if standard else f"{text(node.domain)}.{op_type}"
+        if (converter := CONVERTERS.get(op_type)) is None:
+            self._lacking[printable(op_type)] += 1
+            return None
+        call = Call(op_type, name, inputs, outputs, converter, {})
+        if unknown := given.keys() - converter.parameters - converter.ignored:
+            self._lacking[printable(f"{op_type} with {', '.join(sorted(unknown))}")] += 1
+            return None
+        if not standard:  # it has no schema to check against
+            call.attributes.update({key: self._value(item, context) for key, item in given.items()})
+            return call
+        schema = _schema(op_type, context.opset)
+        oldest = _schema(op_type, max(context.opset, OLDEST_OPSET))
+        if schema is None or oldest is None or schema.version != oldest.version:
+            self._lacking[f"{op_type} of opset {context.opset}"] += 1
+            return None
+        _require_ends(call, schema)
+        call.attributes.update(self._attributes(call, converter, schema, given, context))
+        return call
+
+    def _attributes(
+        self,
+        call: Call,
+        converter: Converter,
+        schema: _Schema,
+        given: Mapping[str, AttributeProto],
+        context: _Context,
+    ) -> dict[str, Any]:
+        """The converter's keyword arguments. Defaults are the schema's, as they vary by opset."""
+        values: dict[str, Any] = {"opset": context.opset, "outputs": len(call.outputs)}
+        values = {key: values[key] for key in values.keys() & converter.parameters}
+        for key in sorted((given.keys() | schema.attributes.keys()) & converter.parameters):
+            rule = schema.attributes.get(key)
+            if key not in given and rule and not rule.required:
+                if rule.default_value.type:
+                    values[key] = self._value(rule.default_value, context)
+            elif key in given and rule and given[key].type == int(rule.type):
+                values[key] = self._value(given[key], context)
+            else:
+                raise FileError(
+                    f"node {call.name!r} ({call.op_type}): attribute {key} is missing or does not "
+                    f"fit opset {context.opset}; export the model again"
+                )
+        return values
+
+    def _value(self, attribute: AttributeProto, context: _Context) -> Any:
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return Constant(self._tensor(attribute.t))
+            case AttributeProto.GRAPH:
+                return self._graph(attribute.g, context)
+            case AttributeProto.STRING:
+                return text(attribute.s)
+            case AttributeProto.STRINGS:
+                return tuple(map(text, attribute.strings))
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.FLOAT:
+                return attribute.f
+        return tuple(attribute.ints if attribute.type == AttributeProto.INTS else attribute.floats)
+
+
+def _require_ends(call: Call, schema: _Schema) -> None:
+    variadic = schema.max_inputs > MAX_NODES
+    required = call.inputs if variadic else call.inputs[: schema.required_inputs]
+    optional_roi = call.op_type == "Resize" and call.inputs[:1] != ("",)  # exporters leave it out
+    if (
+        not schema.required_inputs <= len(call.inputs) <= schema.max_inputs
+        or not (all(required) or optional_roi)
+        or len(call.outputs) > schema.max_outputs
+    ):
+        raise FileError(
+            f"node {call.name!r} ({call.op_type}) has inputs {call.inputs} and outputs "
+            f"{call.outputs}, which that op does not take; export the model again"
+        )
+
+
+def _require_closed(program: Program) -> None:
+    if program.captured:
+        raise FileError(
+            f"the graph reads {min(program.captured)!r}, which nothing in it produces; "
+            "export the model again"
+        )

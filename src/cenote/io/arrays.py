@@ -1,0 +1,81 @@
+"""NumPy's .npy and .npz files, without pickle."""
+
+import os
+import tokenize
+import types
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from cenote.errors import ArgumentError, FileError
+from cenote.spec import Array, compute_dtype
+from cenote.support.files import replacing
+
+
+def _read(path: str) -> Array | dict[str, Array]:
+    try:
+        with open(path, "rb") as file:
+            content = np.load(file)
+            return content if isinstance(content, np.ndarray) else dict(content)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}; check the path") from error
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
+        raise FileError(
+            f"{path} is not a whole .npy or .npz file of numbers; write it with numpy.save"
+        ) from error
+
+
+def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> list[Array]:
+    """An array for each of `names`, from arguments of the form FILE or NAME=FILE.
+
+    An .npz file gives its arrays by name. Arrays without a name fill the rest, in order.
+    """
+    named: list[tuple[str, Array]] = []
+    unnamed: list[Array] = []
+    for argument in arguments:
+        name, _, path = ("", "", argument) if os.path.exists(argument) else argument.rpartition("=")
+        content = _read(path)
+        if isinstance(content, dict) and (name or not content.keys() & set(names)):
+            if len(content) != 1:
+                raise ArgumentError(
+                    f"{path} holds {list(content)}; name its arrays as the model's inputs, {names}"
+                )
+            (content,) = content.values()
+        if isinstance(content, dict):
+            named += [(key, array) for key, array in content.items() if key in names]
+        elif name:
+            named.append((name, content))
+        else:
+            unnamed.append(content)
+    arrays = dict(named)
+    rest = [name for name in names if name not in arrays]
+    if len(arrays) < len(named) or arrays.keys() - set(names) or len(rest) != len(unnamed):
+        raise ArgumentError(
+            f"the files give {[name for name, _ in named]} by name and {len(unnamed)} in order; "
+            f"give one array for each of the model's inputs, {names}"
+        )
+    arrays.update(zip(rest, unnamed, strict=True))
+    return [arrays[name] for name in names]
+
+
+def write_outputs(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
+    """Write an .npz file, or an .npy file of the only array. bfloat16 becomes float32."""
+    plain = {
+        name: x.astype(compute_dtype(x.dtype)) if x.dtype.kind == "V" else x
+        for name, x in arrays.items()
+    }
+    single = os.fspath(path).lower().endswith(".npy")
+    if single and len(plain) != 1:
+        raise ArgumentError(f"{path} can hold one array, not {list(plain)}; use an .npz file")
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        if single:
+            # Given a real file, NumPy writes through C and misses a full disk in its last block.
+            stream = types.SimpleNamespace(write=file.write)
+            np.lib.format.write_array(stream, next(iter(plain.values())))
+            return
+        with zipfile.ZipFile(file, "w") as archive:  # `savez` cannot take a name such as "file"
+            for name, array in plain.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array)

@@ -1,0 +1,81 @@
+"""`cenote.load`: from an ONNX file or a zoo name to a `Model`."""
+
+import os
+
+from cenote.backends import get_backend
+from cenote.backends.registry import require_precision
+from cenote.errors import ArgumentError
+from cenote.graph import Source
+from cenote.runtime.model import Model
+from cenote.settings import check_threads
+from cenote.spec import FLOAT32, Spec
+
+_PHOTO = Spec((1, 224, 224, 3), FLOAT32)
+_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt")
+
+
+def load(
+    source: str | os.PathLike[str],
+    device: str = "cpu",
+    threads: int | None = None,
+    precision: str = "float32",
+    *,
+    weights: str | os.PathLike[str] | None = "pretrained",
+) -> Model:
+    """Compile an ONNX file, or a model of the zoo given by name.
+
+    A file's model takes the layout that the file declares; a zoo model takes (N, H, W, 3).
+    `weights` is for zoo models, and is as in `cenote.zoo.create`.
+    """
+    check_placement(device, threads, precision)
+    return Model(read_source(source, weights), device, threads, precision)
+
+
+def check_placement(device: str, threads: int | None, precision: str = "float32") -> None:
+    """Fail now, and not after a download."""
+    get_backend(device)
+    require_precision(device, precision)
+    if threads is not None:
+        check_threads(threads)
+
+
+def read_source(source: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> Source:
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentError(
+            f"load: source is a {type(source).__name__}; pass an ONNX file's path or a zoo name. "
+            "cenote.compile takes modules"
+        )
+    read = _read_file if names_a_file(source) else _build
+    return read(os.fspath(source), weights)
+
+
+def names_a_file(source: str | os.PathLike[str]) -> bool:
+    """Zoo names are bare words. A file that is called by one needs its folder: "./resnet18"."""
+    if not isinstance(source, str) or any(mark in source for mark in "./\\"):
+        return True
+    from cenote.zoo import names
+
+    return source not in names() and os.path.isfile(source)
+
+
+def _read_file(path: str, weights: object) -> Source:
+    if path.lower().endswith(_WEIGHT_SUFFIXES):
+        raise ArgumentError(
+            f"{path} holds weights, not a whole model; pass an ONNX file, or a zoo name with "
+            "a safetensors file as weights= (or --weights)"
+        )
+    if weights != "pretrained":
+        raise ArgumentError(
+            f"weights were given, but {path} holds its own; leave them out, or name a zoo model"
+        )
+    from cenote.frontends.onnx import read
+
+    return read(path)
+
+
+def _build(name: str, weights: str | os.PathLike[str] | None) -> Source:
+    from cenote.compiling import module_source
+    from cenote.zoo.creation import create_described
+
+    module, metadata = create_described(name, weights)
+    return module_source(module, [_PHOTO], metadata=metadata, copy=False)

@@ -1,0 +1,77 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cenote
+from cenote import ArgumentError, DeviceError, UnsupportedError, settings
+from cenote.frontends.onnx.converters import recurrent
+from cenote.io import images, labels
+from cenote.native import cache
+from cenote.ops import convolution
+from cenote.support import limits
+from cenote.window import bounds
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+X, WEIGHT = ones(1, 4, 4, 1), ones(1, 3, 3, 1)
+MANY_AXES = ones(*[1] * (bounds.MAX_AXES + 3))
+DEEP = ones(*[1] * (limits.MAX_RANK + 1))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: cenote.softmax(DEEP), UnsupportedError, "25 axes"),
+        (lambda: cenote.Tensor(DEEP), UnsupportedError, "25 axes"),
+        (lambda: cenote.sliding_windows(DEEP, 1), UnsupportedError, "25 axes"),
+        (lambda: cenote.conv(MANY_AXES, MANY_AXES), ArgumentError, "13 axes"),
+        (lambda: cenote.max_pool(MANY_AXES, 3, 1, 1), ArgumentError, "13 axes"),
+        (lambda: cenote.conv(X, WEIGHT, padding=2**16 + 1), ArgumentError, "padding"),
+        (lambda: cenote.conv(X, WEIGHT, padding=10**30), ArgumentError, "padding"),
+        (lambda: cenote.conv(X, WEIGHT, stride=2**62), ArgumentError, "stride"),
+        (lambda: cenote.conv(X, ones(1, 1, 1, 1), dilation=2**62), ArgumentError, "dilation"),
+        (lambda: cenote.conv_transpose(X, WEIGHT, stride=257), ArgumentError, "stride"),
+        (lambda: cenote.upsample(X, 10**9), DeviceError, "GiB"),
+        (lambda: cenote.upsample(X, 10**30), DeviceError, "GiB"),
+        (lambda: cenote.pad(X, 10**9, "reflect"), DeviceError, "GiB"),
+        (lambda: cenote.pad(X, 10**30), DeviceError, "GiB"),
+    ],
+)
+def test_a_call_beyond_a_limit_is_refused(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+def test_a_call_at_the_limits_works():
+    assert cenote.softmax(DEEP[0]).item() == 1
+    assert cenote.conv(MANY_AXES[0], MANY_AXES[0]).item() == 1
+    assert cenote.max_pool(MANY_AXES[0], 3, 1, 1).item() == 1
+    assert cenote.conv(X, WEIGHT, stride=bounds.MAX_STEP).item() == 9
+    assert cenote.conv(ones(1, 4, 1), ones(1, 3, 1), padding=bounds.MAX_EXCESS).sum() == 12
+
+
+@pytest.mark.parametrize(
+    ("row", "number"),
+    [
+        ("Axes of an array", limits.MAX_RANK),
+        ("Axes of a window", bounds.MAX_AXES),
+        ("Padding", bounds.MAX_EXCESS),
+        ("Stride and dilation", bounds.MAX_STEP),
+        ("Stride of a transposed", convolution.MAX_PHASES),
+        ("Pixels of a JPEG", images.MAX_JPEG_PIXELS),
+        ("Nodes", limits.MAX_NODES),
+        ("Nesting", limits.MAX_NESTING),
+        ("Steps", recurrent.MAX_STEPS),
+        ("A list of labels", labels.MAX_BYTES >> 20),
+        ("Threads", settings.MAX_THREADS),
+        ("The kernel cache", cache.MAX_BYTES >> 20),
+    ],
+)
+def test_the_manual_states_each_limit(row, number):
+    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
+    assert re.search(rf"^\| {row}[^|]*\| {number:,}\b", page, re.MULTILINE)
