@@ -10,6 +10,7 @@ from cenote.backends.cpu import jit, program
 from cenote.backends.cpu.backend import lower
 from cenote.backends.cpu.kernel import Call
 from cenote.backends.cpu.target import NEON
+from cenote.native import pool
 from cenote.selftest.cases import graph_of
 from cenote.selftest.checking import TOLERANCE
 from cenote.selftest.drawing import random_array as random_array
@@ -32,7 +33,7 @@ def assert_close(actual, expected, *, exact=False, context=""):
 def run_guarded(graph, arrays, *, at_end):
     """Run with every buffer, constants and scratch included, on its own against a guard page."""
     allocate = functools.partial(guarded, at_end=at_end)
-    with mock.patch.multiple(memory, allocate=allocate, allocate_constant=allocate):
+    with mock.patch.multiple(pool, allocate=allocate, allocate_constant=allocate):
         lowered = lower(graph, 1, {})
         assert all(isinstance(call, Call) for call in lowered.calls), "an op ran on the reference"
         used = [view for call in lowered.calls for view in call.views]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -98,6 +99,12 @@ class ModuleSource:
         except CenoteError as error:
             given, known = (", ".join(map(str, part)) for part in (specs, self.example))
             raise type(error)(f"the model takes {known}, but not {given}: {error}") from error
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from cenote.frontends.onnx import write
+        from cenote.frontends.onnx.export import export
+
+        write(*export(self), path)
 
     def _trace(self, specs: Sequence[Spec]) -> Graph:
         inputs = [Input(spec, port.name) for spec, port in zip(specs, self.inputs, strict=True)]

@@ -2,12 +2,10 @@
 
 import os
 
-from cenote.backends import get_backend
-from cenote.backends.registry import require_precision
+from cenote.backends.registry import check_placement
 from cenote.errors import ArgumentError
-from cenote.graph import Source
+from cenote.graph import Savable
 from cenote.runtime.model import Model
-from cenote.settings import check_threads
 from cenote.spec import FLOAT32, Spec
 
 _PHOTO = Spec((1, 224, 224, 3), FLOAT32)
@@ -31,15 +29,7 @@ def load(
     return Model(read_source(source, weights), device, threads, precision)
 
 
-def check_placement(device: str, threads: int | None, precision: str = "float32") -> None:
-    """Fail now, and not after a download."""
-    get_backend(device)
-    require_precision(device, precision)
-    if threads is not None:
-        check_threads(threads)
-
-
-def read_source(source: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> Source:
+def read_source(source: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> Savable:
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(
             f"load: source is a {type(source).__name__}; pass an ONNX file's path or a zoo name. "
@@ -58,7 +48,7 @@ def names_a_file(source: str | os.PathLike[str]) -> bool:
     return source not in names() and os.path.isfile(source)
 
 
-def _read_file(path: str, weights: object) -> Source:
+def _read_file(path: str, weights: object) -> Savable:
     if path.lower().endswith(_WEIGHT_SUFFIXES):
         raise ArgumentError(
             f"{path} holds weights, not a whole model; pass an ONNX file, or a zoo name with "
@@ -73,7 +63,7 @@ def _read_file(path: str, weights: object) -> Source:
     return read(path)
 
 
-def _build(name: str, weights: str | os.PathLike[str] | None) -> Source:
+def _build(name: str, weights: str | os.PathLike[str] | None) -> Savable:
     from cenote.compiling import module_source
     from cenote.zoo.creation import create_described
 

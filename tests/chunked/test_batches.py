@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cenote
-from cenote.runtime.model import Model
+from cenote.runtime.planner import Planner
 from tests.chunked.chunking import computed, in_chunks
 from tests.sampling import Draw
 from tests.zoo.classifiers import colour_model
@@ -35,13 +35,13 @@ def test_a_model_with_a_fixed_batch_takes_any_number_of_items(tmp_path, rng):
 
 @pytest.mark.parametrize(("threads", "each"), [(None, 1), (2, 2)])
 def test_a_task_runs_small_batches_on_one_thread_unless_told(monkeypatch, threads, each):
-    seen, execute = set(), Model._execute
+    seen, execute = set(), Planner.run
 
-    def noting(model, inputs):
-        seen.add((model.threads, len(inputs[0])))
-        return execute(model, inputs)
+    def noting(planner, inputs, threads):
+        seen.add((threads, len(inputs[0])))
+        return execute(planner, inputs, threads)
 
-    monkeypatch.setattr(Model, "_execute", noting)
+    monkeypatch.setattr(Planner, "run", noting)
     y = cenote.map_batches(compiled(abs, (1, 2), threads=threads), da.ones((20, 2), dtype="f4"))
     assert not seen
     y.compute()

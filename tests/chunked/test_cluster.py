@@ -53,7 +53,8 @@ def test_pooling_across_workers(client, rng):
 
 def test_each_worker_compiles_a_model_once_for_one_thread(client, rng):
     def plans(name):
-        return [(threads, id(plan)) for (_, threads), plan in parcels._kept[name]._plans.items()]
+        kept = parcels._kept.get(name)._planner.plans._items
+        return [(key[1], id(plan)) for key, plan in kept.items()]
 
     x = rng.standard_normal((8, 6, 6, 3), np.float32)
     model = cenote.compile(nn.Conv2d(3, 4, 3), x[:1])
@@ -64,7 +65,7 @@ def test_each_worker_compiles_a_model_once_for_one_thread(client, rng):
             y = cenote.map_batches(model, da.from_array(x, (2, 6, 6, 3)))
             y = client.compute(y, workers=[worker]).result()
             np.testing.assert_allclose(y, model(x), atol=1e-5)
-            seen.append(client.run(plans, model._identity, workers=[worker])[worker])
+            seen.append(client.run(plans, model._planner.identity, workers=[worker])[worker])
         assert seen[0] == seen[1]
         assert [threads for threads, _ in seen[0]] == [1]
 

@@ -36,7 +36,7 @@ def saved(small, tmp_path_factory):
 
 
 def nodes_of(model, x):
-    return model._graph([cenote.spec.Spec.of(x)]).nodes
+    return model._planner.graph([cenote.spec.Spec.of(x)]).nodes
 
 
 def chain(*layers):

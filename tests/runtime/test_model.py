@@ -8,7 +8,8 @@ import cenote
 from cenote import nn
 from cenote.backends import get_backend
 from cenote.graph import Constant
-from cenote.runtime.model import MAX_PLANS
+from cenote.runtime.model import planner_of
+from cenote.runtime.planner import MAX_PLANS
 from tests.kernels import graph_of
 
 
@@ -27,21 +28,21 @@ def test_a_model_is_one_native_call(model):
 
 
 def test_plans_are_bounded_and_share_their_weights(model):
-    stored = set(map(id, model._weights.values()))
+    stored = set(map(id, planner_of(model).weights.values()))
     for batch in range(MAX_PLANS + 5):
         assert model(np.zeros((batch, 8, 8, 3), "f4")).shape == (batch, 8, 8, 16)
-    assert len(model._plans) == MAX_PLANS
-    assert set(map(id, model._weights.values())) == stored
+    assert len(planner_of(model).plans) == MAX_PLANS
+    assert set(map(id, planner_of(model).weights.values())) == stored
 
 
 def test_a_constant_goes_with_the_last_plan_that_uses_it(model):
-    before, x = len(model._weights), np.zeros(1000, "f4")
+    before, x = len(planner_of(model).weights), np.zeros(1000, "f4")
     graph = graph_of(lambda value: value + Constant(np.ones(1000, "f4")), [x])
-    executable = get_backend("cpu").compile(graph, 1, model._weights)
-    assert len(model._weights) == before + 1
+    executable = get_backend("cpu").compile(graph, 1, planner_of(model).weights)
+    assert len(planner_of(model).weights) == before + 1
     del graph, executable
     gc.collect()
-    assert len(model._weights) == before
+    assert len(planner_of(model).weights) == before
 
 
 def test_many_threads_call_one_model(model, module, rng):

@@ -50,7 +50,7 @@ def test_a_model_is_not_made_from_a_path():
 def test_it_compiles_for_the_cpu_that_it_finds(model, monkeypatch):
     expected, here = model(X), [step.source for step in model.plan_for(X).steps]
     twin, targets = pickle.loads(pickle.dumps(model)), available_targets()
-    assert not twin._plans
+    assert not twin._planner.plans
     monkeypatch.setenv("CENOTE_CPU", targets[-1].name)
     np.testing.assert_allclose(twin(X), expected, atol=1e-5)
     assert ([step.source for step in twin.plan_for(X).steps] != here) == (len(targets) > 1)

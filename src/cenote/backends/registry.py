@@ -13,6 +13,7 @@ from cenote.errors import ArgumentError, UnsupportedError
 from cenote.graph import Graph, Node
 from cenote.ops import Op
 from cenote.ops.fused import Formula, Fused
+from cenote.settings import check_threads
 from cenote.spec import ALL_DTYPES, Array, DType, Spec
 
 T = TypeVar("T")
@@ -73,6 +74,14 @@ def require_precision(device: str, precision: str) -> None:
         raise UnsupportedError(
             f"precision={precision!r}: device={device!r} {lack}; use {' or '.join(map(repr, able))}"
         )
+
+
+def check_placement(device: str, threads: int | None, precision: str = "float32") -> None:
+    """Fail now, and not after a download."""
+    get_backend(device)
+    require_precision(device, precision)
+    if threads is not None:
+        check_threads(threads)
 
 
 def register(device: str, *ops: type[Op], dtypes: Iterable[str]) -> Callable[[T], T]:

@@ -8,7 +8,7 @@ import numpy as np
 from cenote.chunked import check_lazy, is_lazy
 from cenote.chunked.parcels import Parcel
 from cenote.errors import ArgumentError
-from cenote.runtime.model import Model
+from cenote.runtime.model import Model, for_tasks, outputs_of, planner_of
 from cenote.spec import Array, Spec
 from cenote.window import per_axis
 
@@ -37,8 +37,9 @@ def map_batches(model: Model, *inputs: Any, batch_size: int = 8) -> Any:
     results = _results(model, inputs, size)
     if not fixed:
         _results(model, inputs, size + 1)  # an output may have `size` rows by chance
-    grid = Grid("map_batches", inputs, model._identity, size)
-    parcel = grid.share(Parcel(model._identity, model._for_tasks()))
+    identity = planner_of(model).identity
+    grid = Grid("map_batches", inputs, identity, size)
+    parcel = grid.share(Parcel(identity, for_tasks(model)))
     edges = sorted(set(edges_of(inputs[0])[0]))
     blocks = []
     for items in map(slice, edges, edges[1:]):
@@ -50,7 +51,7 @@ def map_batches(model: Model, *inputs: Any, batch_size: int = 8) -> Any:
 
 
 def _check_inputs(model: Model, inputs: Sequence[Any]) -> None:
-    model._check_count(inputs)
+    planner_of(model).check_count(inputs)
     for x, port in zip(inputs, model.inputs, strict=True):
         if not is_lazy(x):
             raise ArgumentError(
@@ -69,7 +70,7 @@ def _check_inputs(model: Model, inputs: Sequence[Any]) -> None:
 def _results(model: Model, inputs: Sequence[Any], size: int) -> list[Spec]:
     """What a batch gives, found without compiling."""
     specs = [Spec((size, *x.shape[1:]), x.dtype.newbyteorder("=")) for x in inputs]
-    results = [value.spec for value in model._graph(specs).outputs]
+    results = [value.spec for value in planner_of(model).graph(specs).outputs]
     for name, spec in zip(model.output_names, results, strict=True):
         if spec.shape[:1] != (size,):
             raise ArgumentError(
@@ -85,5 +86,5 @@ def _run(parcel: Parcel[Model], size: int, fixed: bool, *inputs: Array) -> list[
         batch = [x[start : start + size] for x in inputs]
         if fixed and start + size > count:
             batch = [x.take(np.arange(size), 0, mode="clip") for x in batch]
-        batches.append(model._execute(batch))
+        batches.append(outputs_of(model, batch))
     return [np.concatenate(parts)[:count] for parts in zip(*batches, strict=True)]

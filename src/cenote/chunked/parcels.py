@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import pickle
-import threading
 from typing import Generic, TypeVar, cast
+
+from cenote.support.locks import Lock
+from cenote.support.lru import Lru
 
 T = TypeVar("T")
 
-# What a worker keeps between computations, the latest last. Each may be a large model.
+# What a worker keeps between computations. Each may be a large model.
 MAX_KEPT = 2
 
-_kept: dict[str, object] = {}
-_unpacking = threading.Lock()
+_kept: Lru[str, object] = Lru(MAX_KEPT)
+_unpacking = Lock()
 
 
 class Parcel(Generic[T]):
@@ -28,10 +30,7 @@ class Parcel(Generic[T]):
         if self._packed is None:
             return cast("T", self._content)
         with _unpacking:
-            content = _kept.pop(self._name, None) or pickle.loads(self._packed)
-            _kept[self._name] = content
-            if len(_kept) > MAX_KEPT:
-                del _kept[next(iter(_kept))]
+            content = _kept.get(self._name) or _kept.put(self._name, pickle.loads(self._packed))
         return cast("T", content)
 
     def __reduce__(self) -> tuple[object, ...]:

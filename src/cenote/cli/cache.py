@@ -19,7 +19,7 @@ def cache(
     as_json: options.Json = False,
 ) -> None:
     """Show or empty the cache of compiled kernels. Downloaded weights are not touched."""
-    from cenote.backends.cpu import cache as kernels
+    from cenote.native import cache as kernels
 
     found = kernels.clear() if action is Action.CLEAR else kernels.entries()
     folder, size, limit = kernels.folder(), sum(entry.nbytes for entry in found), kernels.MAX_BYTES

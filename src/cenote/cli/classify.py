@@ -56,9 +56,10 @@ def classify(
     threads: options.Threads = None,
 ) -> None:
     """Name what is in photos."""
+    from cenote.backends.registry import check_placement
     from cenote.io.labels import read_labels
     from cenote.jobs.classify import Classifier
-    from cenote.loading import check_placement, names_a_file, read_source
+    from cenote.loading import names_a_file, read_source
     from cenote.zoo.photos import SAMPLE_PHOTO
 
     if not paths and not sample:

@@ -28,6 +28,7 @@ def example_inputs(model: Model, batch: int | None, shapes: list[str] | None) ->
     """Seeded noise of the shapes that the model and the options call for; zeros for integers."""
     import numpy as np
 
+    from cenote.runtime.model import planner_of
     from cenote.spec import is_float
 
     names = [port.name for port in model.inputs]
@@ -35,7 +36,7 @@ def example_inputs(model: Model, batch: int | None, shapes: list[str] | None) ->
     with contextlib.suppress(ArgumentError):  # a quantized file notes what it was calibrated on
         given = _parse_shapes(model.metadata.get("sample_shapes", "").splitlines(), names) | given
     noise = np.random.default_rng(0)
-    example, arrays = model._source.example, []
+    example, arrays = planner_of(model).source.example, []
     for index, port in enumerate(model.inputs):
         shape = _shape_for(
             port, given.get(port.name), example[index].shape if example else None, batch

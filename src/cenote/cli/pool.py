@@ -57,8 +57,8 @@ def pool(
     threads: options.Threads = None,
 ) -> None:
     """Pool an array or an image of any size."""
+    from cenote.backends.registry import check_placement
     from cenote.jobs.pool import FilePooling, Pooling
-    from cenote.loading import check_placement
     from cenote.settings import get_threads
 
     flags = {"max": maximum, "avg": average, "min": minimum, "mode": mode}

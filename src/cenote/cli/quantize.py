@@ -70,9 +70,10 @@ def quantize(
     threads: options.Threads = None,
 ) -> None:
     """Turn a model into 8-bit integers, and report what that cost."""
-    from cenote.api import quantizing_files as files
+    from cenote.backends.registry import check_placement
     from cenote.io.labels import read_labels
-    from cenote.loading import check_placement, names_a_file, read_source
+    from cenote.jobs import quantize as files
+    from cenote.loading import names_a_file, read_source
     from cenote.quant.flow import quantize
     from cenote.runtime.model import Model
     from cenote.support.files import require_writable

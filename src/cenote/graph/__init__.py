@@ -1,7 +1,7 @@
 """The graph: values, the nodes that compute them, and sources that build graphs for a shape."""
 
 from cenote.graph.graph import Graph, rewrite, trace, trace_formula
-from cenote.graph.source import Port, Source, numbered
+from cenote.graph.source import Port, Savable, Source, numbered
 from cenote.graph.values import Constant, Input, Node, Value, apply, apply_all, fold, named
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "Input",
     "Node",
     "Port",
+    "Savable",
     "Source",
     "Value",
     "apply",

@@ -1,5 +1,6 @@
 """Where a model's graphs come from. A graph has fixed shapes; a source makes one for any."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -28,7 +29,7 @@ class Port(NamedTuple):
             and all(isinstance(n, str) or n == m for n, m in zip(self.shape, shape, strict=True))
         )
 
-    def _check(self, spec: Spec) -> None:
+    def _check(self, spec: Spec, why_fixed: str = "") -> None:
         """Refuse an array that this input does not take, and say how to mend it."""
         if not self._fits(shape := spec.shape):
             fix, last = "pass an array of that shape", spec.ndim - 1
@@ -42,6 +43,7 @@ class Port(NamedTuple):
             wanted = ", ".join(map(str, self.shape or ()))
             raise ArgumentError(
                 f"input {self.name!r} has shape {shape}, but the model takes ({wanted}); {fix}"
+                + (why_fixed and f" ({why_fixed})")
             )
         if spec.dtype != self.dtype:
             raise ArgumentError(
@@ -72,3 +74,10 @@ class Source(Protocol):
 
     def graph(self, specs: Sequence[Spec]) -> Graph:
         """The graph for these inputs. Every call must wrap the same weight array objects."""
+
+
+class Savable(Source, Protocol):
+    """What a `Model` is made from."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the network as an ONNX file."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from cenote.chunked.threads import in_lanes
 from cenote.errors import ArgumentError, FileError
-from cenote.graph import Source
+from cenote.graph import Savable
 from cenote.io.images import read_image
 from cenote.io.labels import parse_labels
 from cenote.runtime.model import Model
@@ -42,7 +42,7 @@ Outcome: TypeAlias = list[Guess] | FileError
 class Classifier:
     def __init__(
         self,
-        source: Source,
+        source: Savable,
         labels: Sequence[str] | None = None,
         device: str = "cpu",
         threads: int | None = None,

@@ -8,7 +8,7 @@ import numpy as np
 
 from cenote.graph import Graph, Node, Value
 from cenote.runtime.eager import compile_graph
-from cenote.runtime.model import Model
+from cenote.runtime.model import Model, planner_of
 from cenote.spec import Array, Spec, is_float
 
 
@@ -51,9 +51,9 @@ def compare(model: Model, inputs: Sequence[Array], tolerance: float) -> Comparis
     The search cuts the graph short and compiles each part afresh. Asking one plan for every
     layer's result would stop its fusion, and hide the faults that fusion has.
     """
-    arrays = model._arrays(inputs)
-    model.plan_for(*arrays)  # which checks them
-    graph = model._source.graph([Spec.of(x) for x in arrays])
+    planner = planner_of(model)
+    arrays = planner.arrays(inputs)
+    graph = planner.graph([Spec.of(x) for x in arrays])
 
     def differences(values: Sequence[Value]) -> list[float]:
         part = Graph(graph.inputs, values)

@@ -12,7 +12,7 @@ from cenote.errors import ArgumentError, FileError
 from cenote.graph import Source
 from cenote.io.arrays import read_inputs
 from cenote.io.images import find_photos, read_image
-from cenote.runtime.model import Model
+from cenote.runtime.model import Model, outputs_of
 from cenote.spec import Array
 from cenote.zoo.photos import ImageInput, imagenet_labels
 
@@ -78,7 +78,7 @@ def photo_metadata(model: Model, labels: Sequence[str] | None, *, from_zoo: bool
     metadata = photos.preprocessing.to_metadata() if photos.dtype != np.uint8 else {}
     if labels is not None or (from_zoo and "labels" not in model.metadata):
         blank = photos.prepare(Image.new("RGB", (photos.width, photos.height)))
-        scores = model._execute([np.stack([blank] * (photos.batch or 1))])[0]
+        scores = outputs_of(model, [np.stack([blank] * (photos.batch or 1))])[0]
         classes = scores.size // max(len(scores), 1) if scores.ndim else 1
         names = imagenet_labels() if labels is None else list(labels)
         if len(names) == classes:

@@ -20,8 +20,7 @@ from cenote.quant.recipe import Recipe
 from cenote.quant.report import Fidelity, Report, best_time, describe_islands, describe_layers
 from cenote.quant.samples import Samples
 from cenote.quant.search import Search
-from cenote.runtime.model import Model
-from cenote.runtime.plan import Plan
+from cenote.runtime.model import Model, outputs_of, own_threads, planner_of
 from cenote.spec import Spec
 
 # One sample in this many is kept from calibration, for the report.
@@ -34,15 +33,6 @@ class QuantizedModel(Model):
     """A `Model` that `cenote.quantize` made, with its `report`."""
 
     report: Report
-    _fixed: tuple[str, ...] = ()
-
-    def _plan(self, specs: tuple[Spec, ...]) -> Plan:
-        try:
-            return super()._plan(specs)
-        except ArgumentError as error:
-            if self._fixed:
-                raise ArgumentError(f"{error} ({'; '.join(self._fixed)})") from error
-            raise
 
 
 def quantize(
@@ -95,21 +85,22 @@ def quantize(
         source = _as_onnx(_Translation(network, recipe, metadata or {}), calibration + held_out)
         judges = held_out or calibration
         layers = describe_layers(network, recipe, judges.partition(LAYER_SAMPLES)[0])
-        small = QuantizedModel(source, model.device, model._threads, model._precision)
-        fidelity = Fidelity.of((model._execute(x), small._execute(x)) for x in judges)
+        small = QuantizedModel(source, model.device, own_threads(model), model.precision)
+        fidelity = Fidelity.of((outputs_of(model, x), outputs_of(small, x)) for x in judges)
         first = next(iter(judges))
-    small._fixed = tuple(_fixed_sizes(model.inputs, source.inputs))
+    fixed = tuple(_fixed_sizes(model.inputs, source.inputs))
+    planner_of(small).why_fixed = "; ".join(fixed)
     small.report = Report(
         layers=layers,
         calibrated=len(calibration),
         held_out=len(held_out),
         agreement=fidelity.agreement,
         snr=fidelity.snr,
-        float_bytes=_size(model._source, network.base),
+        float_bytes=_size(planner_of(model).source, network.base),
         int8_bytes=_size(source, network.base),
         float_seconds=best_time(lambda: model(*first)),
         int8_seconds=best_time(lambda: small(*first)),
-        notes=(*notes, *describe_islands(source.graph(judges.specs)), *small._fixed),
+        notes=(*notes, *describe_islands(source.graph(judges.specs)), *fixed),
     )
     return small
 

@@ -17,7 +17,7 @@ from cenote.ops.normalization import BatchNorm
 from cenote.passes import simplify
 from cenote.passes.integers import to_integers
 from cenote.quant.samples import Samples, Specs
-from cenote.runtime.model import Model
+from cenote.runtime.model import Model, planner_of
 from cenote.spec import Array
 
 # Which of these a graph needs depends on its sizes, so their results go by their operands' keys.
@@ -74,10 +74,11 @@ class Network:
     """`base` is the graph for the first sample. Every decision is made on it."""
 
     def __init__(self, model: Model, specs: Specs) -> None:
-        self.source, self._threads = model._source, model.threads
+        planner = planner_of(model)
+        self.source, self._threads = planner.source, model.threads
         # With the model's own store, its weights are not packed a second time.
         self._weights: WeightStore = (
-            model._weights if model.device == "cpu" else weakref.WeakValueDictionary()
+            planner.weights if model.device == "cpu" else weakref.WeakValueDictionary()
         )
         self._simplified = functools.cache(self._simplify)
         self.base = self._simplified(specs)

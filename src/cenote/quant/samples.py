@@ -13,7 +13,7 @@ import numpy as np
 from cenote.errors import ArgumentError, CenoteError, FileError
 from cenote.graph import Port
 from cenote.ops.convolution import Conv
-from cenote.runtime.model import Model
+from cenote.runtime.model import Model, planner_of
 from cenote.spec import Array, Spec, is_float
 
 Specs: TypeAlias = tuple[Spec, ...]
@@ -125,7 +125,7 @@ def _arrays(model: Model, batch: Any) -> list[Array]:
             f"it holds {len(batch)} arrays, but the model takes {len(names)}; "
             "pass only the inputs, without labels"
         )
-    return model._arrays(batch if _holds_arrays(batch) else [batch])
+    return planner_of(model).arrays(batch if _holds_arrays(batch) else [batch])
 
 
 def _can_cut(model: Model, whole: Specs, piece: Specs) -> bool:
@@ -133,7 +133,8 @@ def _can_cut(model: Model, whole: Specs, piece: Specs) -> bool:
 
     def convolutions(specs: Specs) -> list[Conv] | None:
         try:
-            return [node.op for node in model._graph(specs).nodes if isinstance(node.op, Conv)]
+            nodes = planner_of(model).graph(specs).nodes
+            return [node.op for node in nodes if isinstance(node.op, Conv)]
         except CenoteError:
             return None
 

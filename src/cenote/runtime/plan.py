@@ -7,7 +7,6 @@ from typing import Any
 
 from cenote.backends import Executable, Step
 from cenote.errors import ArgumentError
-from cenote.graph import Graph
 from cenote.runtime.arrays import as_array, dense
 from cenote.spec import Spec, format_shape
 
@@ -38,8 +37,8 @@ class Profile:
 class Plan:
     """What a model does for inputs of one shape. Printing it gives a row a step."""
 
-    def __init__(self, graph: Graph, executable: Executable) -> None:
-        self._specs, self._executable = [x.spec for x in graph.inputs], executable
+    def __init__(self, specs: Sequence[Spec], executable: Executable) -> None:
+        self._specs, self._executable = list(specs), executable
 
     @property
     def steps(self) -> Sequence[Step]:

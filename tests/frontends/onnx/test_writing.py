@@ -3,7 +3,8 @@ import onnx
 import pytest
 
 import cenote
-from cenote.frontends.onnx import read, save, writing
+from cenote.frontends.onnx import read, write, writing
+from cenote.frontends.onnx.export import export
 from cenote.graph import Constant, Port, apply_all, trace
 from cenote.ops import activation, arithmetic, indexing, movement, pooling, reduction
 from cenote.ops.convolution import ConvTranspose
@@ -27,10 +28,13 @@ class Traced:
     def graph(self, specs):
         return trace(self.function, specs)
 
+    def save(self, path):
+        write(*export(self), path)
+
 
 def assert_exports(function, x, path):
     source = Traced(function, x)
-    save(source, path)
+    source.save(path)
     onnx.checker.check_model(path, full_check=True)
     expected = list(Model(source, "reference").run({"input0": x}).values())
     assert_same(run_in_peer(path, x), expected)
@@ -143,7 +147,7 @@ def test_a_zoo_model_is_transposed_once(tmp_path):
 def test_a_form_that_depends_on_the_batch_is_saved_for_the_example(tmp_path):
     source = Traced(lambda x: [x + Constant(noise(*x.shape))], noise(1, 3))
     with pytest.warns(UserWarning, match="batch size"):
-        save(source, tmp_path / "net.onnx")
+        source.save(tmp_path / "net.onnx")
     assert read(tmp_path / "net.onnx").inputs[0].shape == (1, 3)
 
 
@@ -151,7 +155,7 @@ def test_an_op_without_an_onnx_form_is_named_and_the_old_file_stays(tmp_path):
     path, op = tmp_path / "net.onnx", pooling.AvgPoolGrad((Axis.whole(2),), (1,))
     path.write_text("old")
     with pytest.raises(cenote.UnsupportedError, match="avg_pool_grad"):
-        save(Traced(lambda x: apply_all(op, x), noise(1, 1)), path)
+        Traced(lambda x: apply_all(op, x), noise(1, 1)).save(path)
     assert path.read_text() == "old"
 
 
@@ -162,7 +166,7 @@ def test_a_loaded_model_keeps_its_axes_and_metadata(external, tmp_path, monkeypa
     text = "g (float[N,8,H,W] x) => (float[N,8,A,B] y) { y = Relu(z) \n z = Conv(x, w) }"
     model, path, x = model_of(text, 13, w=noise(8, 8, 3, 3)), tmp_path / "n.onnx", noise(2, 8, 5, 4)
     onnx.helper.set_model_props(model, {"character": "abc"})
-    save(read(model), path)
+    read(model).save(path)
     onnx.checker.check_model(path, full_check=True)
     assert len(list(tmp_path.iterdir())) == 1 + external
     assert read(path).metadata == {"character": "abc"}
@@ -172,6 +176,6 @@ def test_a_loaded_model_keeps_its_axes_and_metadata(external, tmp_path, monkeypa
 
 def test_log1p_keeps_small_values(tmp_path):
     x = np.array([[1e-12, -3e-8, 1e-5, -0.4, 0.7, 1e30, np.inf, -1]], "f4")
-    save(Traced(lambda x: [x.apply(arithmetic.Log1p())], x), tmp_path / "net.onnx")
+    Traced(lambda x: [x.apply(arithmetic.Log1p())], x).save(tmp_path / "net.onnx")
     (y,) = run_in_peer(tmp_path / "net.onnx", x)
     np.testing.assert_allclose(y, arithmetic.Log1p().evaluate([x])[0], 1e-6)

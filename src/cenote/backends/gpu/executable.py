@@ -18,6 +18,7 @@ from cenote.backends.protocol import Step, WeightStore
 from cenote.backends.steps import describe_node
 from cenote.graph import Node
 from cenote.spec import Array
+from cenote.support.lru import Lru
 
 # A model always gets the same buffers from the pool. An op in training meets several sets of them.
 MAX_BUFFER_SETS = 32
@@ -51,7 +52,7 @@ class GpuExecutable:
         self._device.require_room(max([*self._sizes, *(c.nbytes for c in constants)], default=0))
         self._slots.update(zip(constants, itertools.count(len(self._sizes))))
         self._launches: dict[Aliases, list[_Launch]] = {}
-        self._commands: dict[tuple[int, ...], list[Command]] = {}
+        self._commands: Lru[tuple[int, ...], list[Command]] = Lru(MAX_BUFFER_SETS)
         with self._device.session():
             self._constants = [self._upload(c, c in lowered.halved, weights) for c in constants]
             self._build(())
@@ -113,12 +114,11 @@ class GpuExecutable:
             written = {serials[port]: port for port in range(inputs, len(self._ports))}
             aliases = tuple((i, written[s]) for i, s in enumerate(serials[:inputs]) if s in written)
             slots = [*blocks, *self._constants]
-            if len(self._commands) == MAX_BUFFER_SETS:
-                del self._commands[next(iter(self._commands))]
-            commands = self._commands[serials] = [
+            commands = [
                 self._device.command(pipeline, [(slots[s], at, n) for s, at, n in ranges], *grid)
                 for pipeline, ranges, *grid in self._build(aliases)
             ]
+            self._commands.put(serials, commands)
         return commands
 
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> Sequence[Any]:

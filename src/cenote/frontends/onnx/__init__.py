@@ -2,6 +2,6 @@
 
 from cenote.frontends.onnx.converters.operands import ValueNeededError
 from cenote.frontends.onnx.source import OnnxSource, read
-from cenote.frontends.onnx.writing import save
+from cenote.frontends.onnx.writing import write
 
-__all__ = ["OnnxSource", "ValueNeededError", "read", "save"]
+__all__ = ["OnnxSource", "ValueNeededError", "read", "write"]

@@ -11,7 +11,8 @@ import onnx
 from cenote.errors import ArgumentError, FileError, UnsupportedError
 from cenote.frontends.onnx.container import dtype_of, open_model, take_arrays
 from cenote.frontends.onnx.conversion import Tensor, convert
-from cenote.frontends.onnx.program import Parser, printable, text
+from cenote.frontends.onnx.program import Parser, needed_nodes, printable, text
+from cenote.frontends.onnx.writing import write
 from cenote.graph import Constant, Graph, Input, Port
 from cenote.passes.integers import to_integers
 from cenote.spec import Array, Spec
@@ -61,6 +62,14 @@ class OnnxSource:
         scope |= {name: Tensor.of(Constant(array)) for name, array in self._known.items()}
         outputs = convert(self._program, scope, literal=self._literal)
         return to_integers(Graph(inputs, [tensor.declared() for tensor in outputs]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        model = onnx.ModelProto.FromString(self.skeleton)
+        nodes = needed_nodes(model.graph.node, self.output_names)
+        ordered = onnx.GraphProto(node=nodes)  # the checker wants producers first
+        model.graph.ClearField("node")
+        model.graph.node.extend(ordered.node)
+        write(model, self.arrays, path)
 
 
 def _example(ports: Sequence[Port]) -> Sequence[Spec] | None:

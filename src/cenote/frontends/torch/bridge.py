@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from cenote.backends.registry import check_placement
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.graph import numbered
-from cenote.loading import check_placement
 from cenote.runtime.arrays import as_array, dense
 from cenote.runtime.model import Model
 

@@ -1,0 +1,36 @@
+"""Locks that a forked child finds free, whichever thread of its parent held them."""
+
+import os
+import threading
+import weakref
+
+_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+
+
+class Lock:
+    """A re-entrant lock for `with`. A pickle or a copy of it is a new one."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        _locks.add(self)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Lock, ()
+
+
+def _free_others() -> None:
+    for lock in _locks:
+        if lock._lock.acquire(blocking=False):  # free, or held by the thread that lives on
+            lock._lock.release()
+        else:
+            lock._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_others)
