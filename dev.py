@@ -25,6 +25,7 @@ GENERATORS = (
     "docs/figures/speed.py",
     "scripts/onnx_ops.py",
     "scripts/op_table.py",
+    "scripts/plans.py",
     "scripts/surface.py",
 )
 

@@ -18,6 +18,10 @@ with mock.patch("pathlib.Path.read_text", return_value="1024K"):
     assert cache_bytes() == 1 << 20
 
 
+def pytest_addoption(parser):
+    parser.addoption("--networks", type=int, help="how many random networks to try")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection walks all of PyTorch and ONNX's test cases again
 
