@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from cenote.errors import ArgumentError, FileError
-from cenote.graph import Source
+from cenote.graph import Savable
 from cenote.io.arrays import read_inputs
 from cenote.io.images import find_photos, read_image
 from cenote.runtime.model import Model, outputs_of
@@ -66,7 +66,7 @@ def read_samples(
         yield (np.resize(photos, (ImageInput(model).batch or 1, *photos[0].shape)),)
 
 
-def described(source: Source, metadata: Mapping[str, str]) -> Source:
+def described(source: Savable, metadata: Mapping[str, str]) -> Savable:
     """`source` with more metadata. It must be the caller's own, fresh from `read_source`."""
     vars(source)["metadata"] = {**source.metadata, **metadata}
     return source
