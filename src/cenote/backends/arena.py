@@ -1,8 +1,10 @@
 """Memory planning: values that are never alive together share bytes of one arena."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from cenote.backends.buffers import Buffer
 
 
 class Lifetime(NamedTuple):
@@ -11,6 +13,16 @@ class Lifetime(NamedTuple):
     nbytes: int
     first: int
     last: int
+
+
+def lifetimes(steps: Iterable[Iterable[Buffer]]) -> dict[Buffer, Lifetime]:
+    """From the buffers that each step uses."""
+    found: dict[Buffer, Lifetime] = {}
+    for index, buffers in enumerate(steps):
+        for buffer in buffers:
+            first = found[buffer].first if buffer in found else index
+            found[buffer] = Lifetime(buffer.nbytes, first, index)
+    return found
 
 
 def assign_offsets(blocks: Sequence[Lifetime], alignment: int) -> tuple[list[int], int]:

@@ -4,7 +4,7 @@ import functools
 import importlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from cenote.backends.protocol import Backend
@@ -12,7 +12,7 @@ from cenote.backends.resident import Resident
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.graph import Graph, Node
 from cenote.ops import Op
-from cenote.ops.fused import Formula, Fused
+from cenote.ops.fused import Formula, parts_of
 from cenote.settings import check_threads
 from cenote.spec import ALL_DTYPES, Array, DType, Spec
 
@@ -119,10 +119,11 @@ def _dtype_name(dtype: DType) -> str:
     return dtype.name  # NumPy builds this text anew each time, in Python
 
 
-def _parts(op: Op, inputs: list[Spec]) -> Iterator[tuple[Op, DType]]:
-    if isinstance(op, Fused):
-        yield from _parts(op.head, inputs[: op.arity])
-        yield from _parts(op.tail, [*op.head.results(inputs[: op.arity]), *inputs[op.arity :]])
+def _parts(op: Op, inputs: Sequence[Spec]) -> Iterator[tuple[Op, DType]]:
+    head, own, tail, extras = parts_of(op, inputs)
+    if head is not op:
+        yield from _parts(head, own)
+        yield from _parts(tail, [*head.results(own), *extras])
     elif isinstance(op, Formula):
         specs = op.walk(inputs, lambda part, operands: part.infer(*operands))
         yield from ((part, specs[operands[0]].dtype) for part, operands in op.instructions)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from cenote.ops.base import Op
 from cenote.ops.elementwise import Elementwise
@@ -87,6 +87,20 @@ class Fused(Op):
 
     def __str__(self) -> str:
         return f"{self.head} + {self.tail}"
+
+
+class Parts(NamedTuple, Generic[T]):
+    head: Op
+    operands: Sequence[T]
+    tail: Formula
+    extras: Sequence[T]
+
+
+def parts_of(op: Op, inputs: Sequence[T] = ()) -> Parts[T]:
+    """Any op as a producer and its epilogue, each with its own share of `inputs`."""
+    if isinstance(op, Fused):
+        return Parts(op.head, inputs[: op.arity], op.tail, inputs[op.arity :])
+    return Parts(op, inputs, IDENTITY, ())
 
 
 @dataclass(frozen=True)

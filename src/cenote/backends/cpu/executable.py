@@ -25,7 +25,8 @@ class CpuExecutable:
 
     def __init__(self, lowered: Lowering) -> None:
         self._target, self._threads = lowered.target, lowered.threads
-        self._nodes, self._constants = lowered.steps, lowered.constants
+        self._nodes = [(node, [lowered.calls[i] for i in span]) for node, span in lowered.steps]
+        self._constants = lowered.constants
         self._output_specs = [view.spec for view in lowered.outputs]
         ports = [*lowered.inputs, *lowered.outputs]
         self._port_count = len(ports)

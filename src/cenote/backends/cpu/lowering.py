@@ -8,22 +8,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from cenote.backends import registry
 from cenote.backends.buffers import View, dense_strides
-from cenote.backends.cpu.kernel import Argument, Call, Kernel, Subplan
+from cenote.backends.cpu.calling import Caller
+from cenote.backends.cpu.kernel import Call, Subplan
 from cenote.backends.cpu.kernels.copying import copy
 from cenote.backends.cpu.program import plan_arena, run_now
 from cenote.backends.cpu.target import Target
-from cenote.backends.placement import choose_homes
+from cenote.backends.lowering import NodeLoop
 from cenote.backends.protocol import WeightStore
 from cenote.graph import Constant, Graph, Node, Value
 from cenote.native import pool
 from cenote.ops import Op
-from cenote.ops.fused import Formula, Fused
 from cenote.spec import Array, DType, Shape, Spec
 from cenote.support import spilling
 
@@ -54,7 +54,9 @@ class HostCall(NamedTuple):
         return [*self.inputs, *self.outputs]
 
 
-class Lowering:
+class Lowering(Caller, NodeLoop[Any]):
+    family = "cpu"
+
     def __init__(
         self,
         graph: Graph,
@@ -64,45 +66,26 @@ class Lowering:
         precision: str,
         ports: Sequence[View] = (),
     ) -> None:
-        """`ports` are where the inputs and then the outputs lie, if not in dense arrays."""
-        self.target, self.threads, self.precision = target, threads, precision
-        self._weights = weights
+        Caller.__init__(self, target, threads)
+        NodeLoop.__init__(self, graph, ports)
+        self.precision, self._weights = precision, weights
         self.constants: list[Array] = []  # the store holds only what some plan does
-        ports = ports or [View.new(value.spec) for value in (*graph.inputs, *graph.outputs)]
-        self.inputs, self.outputs = ports[: len(graph.inputs)], ports[len(graph.inputs) :]
-        self._views: dict[Value, View] = dict(zip(graph.inputs, self.inputs, strict=True))
-        self._homes = choose_homes(graph, self.outputs)
         self._preparing = False
-        self._calls: list[Call | HostCall] = []
-        self.steps: list[tuple[Node, list[Call | HostCall]]] = []
-        for node in graph.nodes:
-            self._lower(node)
-        # What is left are outputs that repeat an input, a constant or another output.
-        for value, output in zip(graph.outputs, self.outputs, strict=True):
-            copy(self, self.view(value), output)
-        self.calls = self._calls
+        self._lower(graph)
 
-    def _lower(self, node: Node) -> None:
-        first = len(self._calls)
-        if not any(value.spec.size for value in node.outputs):
-            self._views.update({value: View.new(value.spec) for value in node.outputs})
+    def _apply_rule(self, op: Op, node: Node) -> None:
+        if isinstance(op, OwnOp):
+            op.lower(self, node)
         else:
-            op = node.op.head if isinstance(node.op, Fused) else node.op
-            dtype = node.outputs[0].dtype if isinstance(op, Formula) else node.inputs[0].dtype
-            rule = op.lower if isinstance(op, OwnOp) else registry.find_kernel("cpu", op, dtype)
-            rule(self, node)
-        for value in node.outputs:
-            if value in self._homes:
-                copy(self, self._views[value], self._homes[value])
-        self.steps.append((node, self._calls[first:]))
+            super()._apply_rule(op, node)
+
+    def copy(self, source: View, target: View) -> None:
+        copy(self, source, target)
 
     # Reading
 
-    def view(self, value: Value) -> View:
-        """The value as it lies, with any strides."""
-        if isinstance(value, Constant) and value not in self._views:
-            self._views[value] = self.stored(value.key, value.array)
-        return self._views[value]
+    def _constant(self, value: Constant) -> View:
+        return self.stored(value.key, value.array)
 
     def rows(self, value: Value) -> View:
         """The value with a `pitch`: dense along the last axis, and evenly spaced rows."""
@@ -126,14 +109,6 @@ class Lowering:
         self._views[value] = home
         return home
 
-    def bind(self, value: Value, view: View) -> None:
-        """Say that a result lies in memory that exists already."""
-        self._views[value] = view
-
-    def home(self, value: Value) -> View | None:
-        """Where the value must end up, with any strides, if that is settled."""
-        return self._homes.get(value)
-
     def named(self, view: View) -> Value:
         """A value for memory that a rule has filled, to hand to another rule."""
         value = Value(view.spec)
@@ -150,12 +125,6 @@ class Lowering:
         return flat._replace(shape=shape, strides=dense_strides(shape))
 
     # Constants
-
-    def table(self, array: Array) -> View:
-        """A constant that the rule has worked out, such as offsets or divisors."""
-        stored = pool.allocate_constant(array.shape, array.dtype)
-        stored[...] = array
-        return View.of(stored)
 
     def stored(self, key: Hashable, make: Callable[[], Array]) -> View:
         """A dense constant that all the model's plans share."""
@@ -196,21 +165,11 @@ class Lowering:
 
     # Calling
 
-    def call(
-        self, kernel: Kernel, units: int, cycles: float, scratch: int = 0, /, **arguments: Argument
-    ) -> None:
-        """Run `units` units of a kernel, which cost about `cycles` in all.
-
-        Each thread gets `scratch` bytes. The kernel finds each argument as `k[name]`.
-        """
-        if units == 0:
-            return
-        assert math.isfinite(cycles)
-        call = Call(kernel, units, cycles, scratch, arguments)
+    def _add(self, call: Call) -> None:
         if self._preparing:
             run_now(call, self.target, self.threads)
         else:
-            self._calls.append(call)
+            self.calls.append(call)
 
     def nested(self, graph: Graph, ports: Sequence[View]) -> Subplan:
         """A graph for a kernel to run on its own thread, with the same weights."""
@@ -222,7 +181,8 @@ class Lowering:
 
     def call_reference(self, node: Node) -> None:
         inputs = [self.dense(value) for value in node.inputs]
-        self._calls.append(HostCall(node.op, inputs, [self.output(y) for y in node.outputs]))
+        call: Any = HostCall(node.op, inputs, [self.output(y) for y in node.outputs])
+        self.calls.append(call)
 
 
 def _filled(size: int, dtype: DType, value: int) -> Array:

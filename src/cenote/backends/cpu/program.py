@@ -7,8 +7,8 @@ import struct
 import threading
 from collections.abc import Sequence
 
-from cenote.backends.arena import Lifetime, assign_offsets
-from cenote.backends.buffers import Buffer, View
+from cenote.backends.arena import assign_offsets, lifetimes
+from cenote.backends.buffers import View
 from cenote.backends.cpu import jit, pacing, scheduler, threads
 from cenote.backends.cpu.kernel import BYTE, Call, Places, Subplan, flatten
 from cenote.backends.cpu.target import Target
@@ -28,14 +28,12 @@ _ABSOLUTE_ADDRESS = ctypes.addressof(_ABSOLUTE)
 def plan_arena(steps: Sequence[Sequence[View]], ports: Sequence[View]) -> tuple[Places, int]:
     """Places for what each step uses, and the arena's size. A port has an array to itself."""
     places = {port.buffer: (i, 0) for i, port in enumerate(ports, scheduler.ARENA_SLOT + 1)}
-    lifetimes: dict[Buffer, Lifetime] = {}
-    for index, views in enumerate(steps):
-        for buffer in (view.buffer for view in views):
-            if buffer.array is None and buffer not in places:
-                first = lifetimes[buffer].first if buffer in lifetimes else index
-                lifetimes[buffer] = Lifetime(buffer.nbytes, first, index)
-    offsets, total = assign_offsets(list(lifetimes.values()), pool.ALIGNMENT)
-    for buffer, offset in zip(lifetimes, offsets, strict=True):
+    lives = lifetimes(
+        (view.buffer for view in views if view.buffer.array is None and view.buffer not in places)
+        for views in steps
+    )
+    offsets, total = assign_offsets(list(lives.values()), pool.ALIGNMENT)
+    for buffer, offset in zip(lives, offsets, strict=True):
         places[buffer] = (scheduler.ARENA_SLOT, offset)
     return places, total
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cenote.backends.arena import Lifetime
+from cenote.backends.arena import lifetimes
 from cenote.backends.buffers import Buffer
 from cenote.backends.gpu.arrays import DeviceArray
 from cenote.backends.gpu.device import Command, Pipeline
@@ -40,7 +40,7 @@ class GpuExecutable:
     """Slots count through the inputs, the outputs, the working buffers and the constants."""
 
     def __init__(self, lowered: Lowering, weights: WeightStore) -> None:
-        self._device, self._dispatches = lowered.device, lowered.dispatches
+        self._device, self._dispatches = lowered.device, lowered.calls
         self._nodes, self._checks = lowered.steps, lowered.checks
         self._output_specs = [view.spec for view in lowered.outputs]
         ports = [*lowered.inputs, *lowered.outputs, *(check.values for check in self._checks)]
@@ -59,20 +59,18 @@ class GpuExecutable:
 
     def _plan_memory(self, halved: set[Buffer]) -> list[Stored]:
         """Give the intermediates their slots, and return the constants."""
-        lifetimes: dict[Buffer, Lifetime] = {}
-        constants: dict[Stored, None] = {}
-        for index, dispatch in enumerate(self._dispatches):
-            for buffer, *_ in bindings_of(dispatch.operands, {}):
-                if isinstance(buffer, Stored):
-                    constants[buffer] = None
-                elif buffer not in self._slots:
-                    first = lifetimes[buffer].first if buffer in lifetimes else index
-                    nbytes = buffer.nbytes // 2 if buffer in halved else buffer.nbytes
-                    lifetimes[buffer] = Lifetime(nbytes, first, index)
-        slots, sizes = assign_slots(list(lifetimes.values()))
-        self._slots.update(zip(lifetimes, (len(self._ports) + s for s in slots), strict=True))
+        used = [[b.buffer for b in bindings_of(each.operands, {})] for each in self._dispatches]
+        lives = {b: life for b, life in lifetimes(used).items() if b not in self._slots}
+        constants = [buffer for buffer in lives if isinstance(buffer, Stored)]
+        working = {
+            buffer: life._replace(nbytes=life.nbytes // 2) if buffer in halved else life
+            for buffer, life in lives.items()
+            if not isinstance(buffer, Stored)
+        }
+        slots, sizes = assign_slots(list(working.values()))
+        self._slots.update(zip(working, (len(self._ports) + s for s in slots), strict=True))
         self._sizes += sizes
-        return list(constants)
+        return constants
 
     def _upload(self, constant: Stored, is_halved: bool, weights: Any) -> Block:
         key = (self._device.name, constant.key, is_halved)

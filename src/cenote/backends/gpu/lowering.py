@@ -14,11 +14,11 @@ from cenote.backends.gpu.device import MAX_BINDINGS, MAX_GROUPS, Device
 from cenote.backends.gpu.formulas import Ending
 from cenote.backends.gpu.shader import Dispatch, Operand, bindings_of
 from cenote.backends.gpu.templates import fill
-from cenote.backends.placement import choose_homes
+from cenote.backends.lowering import NodeLoop
 from cenote.errors import UnsupportedError
 from cenote.graph import Constant, Graph, Node, Value
 from cenote.ops import Op
-from cenote.ops.fused import IDENTITY, Formula, Fused, Reduced
+from cenote.ops.fused import IDENTITY, Reduced, parts_of
 from cenote.ops.reduction import Reduction
 from cenote.spec import FLOAT32, Array, DType, Shape, Spec
 from cenote.window import ceil_div
@@ -53,41 +53,21 @@ def lanes_for(size: int) -> int:
     return 1 if size % 4 else 4
 
 
-class Lowering:
+class Lowering(NodeLoop[Dispatch]):
+    family = "gpu"
+
     def __init__(self, graph: Graph, device: Device, precision: str) -> None:
+        super().__init__(graph)
         self.device, self.uses_halves = device, precision == "float16"
         self.room = device.max_binding - 1024  # for a binding's alignment
         self.checks: list[Check] = []
-        self.inputs = [View.new(value.spec) for value in graph.inputs]
-        self.outputs = [View.new(value.spec) for value in graph.outputs]
-        self._views: dict[Value, View] = dict(zip(graph.inputs, self.inputs, strict=True))
-        self._homes = choose_homes(graph, self.outputs)
+        self.calls = []
         self._packed: dict[tuple[View, ...], list[View]] = {}
         self.halved: set[Buffer] = set()
         for home in self._homes.values():
             if not any(home.buffer is output.buffer for output in self.outputs):
                 self._halve(home)
-        self.dispatches: list[Dispatch] = []
-        self.steps: list[tuple[Node, range]] = []
-        for node in graph.nodes:
-            self._lower(node)
-        # What is left are outputs that repeat an input, a constant or another output.
-        for value, output in zip(graph.outputs, self.outputs, strict=True):
-            if self._homes.get(value) is not output:
-                self.copy(self.view(value), output)
-
-    def _lower(self, node: Node) -> None:
-        first = len(self.dispatches)
-        if not any(value.spec.size for value in node.outputs):
-            self._views.update({value: View.new(value.spec) for value in node.outputs})
-        else:
-            op = node.op.head if isinstance(node.op, Fused) else node.op
-            dtype = node.outputs[0].dtype if isinstance(op, Formula) else node.inputs[0].dtype
-            registry.find_kernel("gpu", op, dtype)(self, node)
-        for value in node.outputs:
-            if value in self._homes:
-                self.copy(self._views[value], self._homes[value])
-        self.steps.append((node, range(first, len(self.dispatches))))
+        self._lower(graph)
 
     def _halve(self, view: View) -> View:
         if self.uses_halves and view.dtype == FLOAT32 and view.size > 1:
@@ -96,10 +76,8 @@ class Lowering:
 
     # Values
 
-    def view(self, value: Value) -> View:
-        if isinstance(value, Constant) and value not in self._views:
-            self._views[value] = _stored(value.spec, value.key, value.array)
-        return self._views[value]
+    def _constant(self, value: Constant) -> View:
+        return _stored(value.spec, value.key, value.array)
 
     def output(self, value: Value) -> View:
         """Where to write a result, with any strides."""
@@ -111,21 +89,15 @@ class Lowering:
         self._views[value] = view
         return view
 
-    def bind(self, value: Value, view: View) -> None:
-        """Say that a result lies in memory that exists already."""
-        self._views[value] = view
-
-    def home(self, value: Value) -> View | None:
-        return self._homes.get(value)
-
     def ending(self, node: Node) -> Ending:
         """What becomes of each result of a layer: its epilogue if it has one, and the store."""
         outputs = [self.output(y) for y in node.outputs]
-        if not isinstance(op := node.op, Fused):
+        op, operands, tail, extras = parts_of(node.op, node.inputs)
+        if op is node.op:
             return Ending.into(outputs[0])
-        (head,) = op.head.results([x.spec for x in node.inputs[: op.arity]])
-        extras = [self.view(x).broadcast(head.shape) for x in node.inputs[op.arity :]]
-        return Ending(op.tail, head.dtype, extras, outputs)
+        (head,) = op.results([x.spec for x in operands])
+        views = [self.view(x).broadcast(head.shape) for x in extras]
+        return Ending(tail, head.dtype, views, outputs)
 
     def temporary(self, shape: Shape, dtype: DType) -> View:
         return View.new(Spec(shape, dtype))
@@ -258,7 +230,7 @@ class Lowering:
         height = ceil_div(groups, MAX_GROUPS)
         width = ceil_div(groups, height)
         text = "\n\n".join([*texts, fill("grid", WIDTH=width)])
-        self.dispatches.append(Dispatch(label, text, operands, width, height))
+        self.calls.append(Dispatch(label, text, operands, width, height))
 
     def require_positions(self, label: str, count: int) -> None:
         self._require(label, count, MAX_POSITIONS, "limit on an operand's elements")

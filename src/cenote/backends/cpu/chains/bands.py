@@ -14,7 +14,7 @@ from cenote.backends.cpu import scheduler
 from cenote.backends.cpu.chains.links import (
     Link,
     row_axis,
-    weight_count,
+    weights_of,
     with_rows,
 )
 from cenote.backends.cpu.kernel import BYTE, DATA_OFFSET, Kernel, KernelBuilder, Subplan
@@ -100,7 +100,8 @@ class _Band(NamedTuple):
     def of(cls, chain: Chain, first: int, stop: int) -> "_Band":
         axes, rows, wanted = [], {-1: range(first, stop)}, range(first, stop)
         for op, (main, *others) in reversed(chain.links):
-            rows |= {index: wanted for index in others[weight_count(op) :] if index is not None}
+            images = others[len(weights_of(op, [main, *others])) :]
+            rows |= {index: wanted for index in images if index is not None}
             if axis := row_axis(op):
                 cells, _, inner = part_of(axis, wanted.start, wanted.stop)
                 assert isinstance(inner, Axis)

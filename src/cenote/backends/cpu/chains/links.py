@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cenote.graph import Constant, Node
 from cenote.ops import Op
 from cenote.ops.convolution import Conv
 from cenote.ops.elementwise import Elementwise
-from cenote.ops.fused import Formula, Fused
+from cenote.ops.fused import Formula, parts_of
 from cenote.ops.pooling import AvgPool, MaxPool, Pool
 from cenote.ops.quantized import ConvInteger, Lookup
 from cenote.window import Axis
 from cenote.window.parts import inner_cuts
+
+T = TypeVar("T")
 
 
 class Link(NamedTuple):
@@ -23,7 +26,7 @@ class Link(NamedTuple):
 
 
 def layer_of(op: Op) -> Op:
-    op = op.head if isinstance(op, Fused) else op
+    op = parts_of(op).head
     return op.conv if isinstance(op, ConvInteger) else op
 
 
@@ -35,25 +38,25 @@ def row_axis(op: Op) -> Axis | None:
 
 
 def with_rows(op: Any, axis: Axis) -> Any:
-    if isinstance(op, Fused):
-        return replace(op, head=with_rows(op.head, axis))
+    if (head := parts_of(op).head) is not op:
+        return replace(op, head=with_rows(head, axis))
     if isinstance(op, ConvInteger):
         return ConvInteger(with_rows(op.conv, axis))
-    return replace(op, window=(axis, *op.window[1:]))
+    layer: Any = op
+    return replace(layer, window=(axis, *layer.window[1:]))
 
 
-def weight_count(op: Op) -> int:
-    """How many operands after the first are not images, whatever their shape."""
-    if isinstance(op, Fused):
-        return op.arity - 1
-    return 3 if isinstance(op, Conv | ConvInteger | Lookup) else 0
+def weights_of(op: Op, inputs: Sequence[T]) -> Sequence[T]:
+    """The operands after the first that are not images, whatever their shape."""
+    head, operands, _, _ = parts_of(op, inputs)
+    return operands[1:] if head is not op or isinstance(op, Conv | ConvInteger | Lookup) else ()
 
 
 def can_link(node: Node) -> bool:
     op, y = layer_of(node.op), node.outputs[0]
     if len(node.outputs) > 1 or y.ndim != 4 or not y.spec.size or not node.inputs[0].spec.size:
         return False
-    if not all(isinstance(x, Constant) for x in node.inputs[1 : 1 + weight_count(node.op)]):
+    if not all(isinstance(x, Constant) for x in weights_of(node.op, node.inputs)):
         return False
     if isinstance(op, Conv) or (isinstance(op, MaxPool | AvgPool) and op.axes == (1, 2)):
         axis = row_axis(op)  # every band must meet the input

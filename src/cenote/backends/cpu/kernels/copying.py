@@ -1,23 +1,18 @@
 """Copying between views of any strides. A change of layout is transposed in registers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cenote.backends.buffers import View, coalesce
+from cenote.backends.cpu.calling import Caller
 from cenote.backends.cpu.codegen import Count, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS, map_views
 from cenote.ops.fused import IDENTITY
 from cenote.window import ceil_div
-
-if TYPE_CHECKING:
-    from cenote.backends.cpu.lowering import Lowering
 
 # Up to this many channels, such as an image's colours, are woven together without a full tile.
 FEW = 4
@@ -119,7 +114,7 @@ class Transposition(Kernel):
         return "transpose"
 
 
-def _transpose(lowering: Lowering, x: View, y: View) -> None:
+def _transpose(lowering: Caller, x: View, y: View) -> None:
     *outer, height, width = y.shape
     lanes = min(lowering.target.lanes(x.dtype), 16)
     if width <= FEW and y.strides[-2] == width:
@@ -141,7 +136,7 @@ def _transpose(lowering: Lowering, x: View, y: View) -> None:
     )
 
 
-def copy(lowering: Lowering, source: View, destination: View) -> None:
+def copy(lowering: Caller, source: View, destination: View) -> None:
     """Copy, with broadcasting, unless the two are the same memory. The dtypes are equal."""
     if destination.size == 0 or source.same_as(destination):
         return
@@ -158,11 +153,11 @@ def copy(lowering: Lowering, source: View, destination: View) -> None:
         map_views(lowering, IDENTITY, [x], [y])
 
 
-def fill(lowering: Lowering, value: float, destination: View) -> None:
+def fill(lowering: Caller, value: float, destination: View) -> None:
     copy(lowering, lowering.table(np.array(value, destination.dtype)), destination)
 
 
-def fill_around(lowering: Lowering, value: float, whole: View, inside: Sequence[range]) -> None:
+def fill_around(lowering: Caller, value: float, whole: View, inside: Sequence[range]) -> None:
     """Fill what lies outside a box of unit steps."""
     for axis, kept in enumerate(inside):
         for border in (range(kept.start), range(kept.stop, whole.shape[axis])):

@@ -1,22 +1,16 @@
 """The kernel that applies a formula to every element of strided, broadcast views."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from cenote.backends.buffers import View, coalesce
+from cenote.backends.cpu.calling import Caller
 from cenote.backends.cpu.codegen import Count, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.expressions import cost, emit_formula, widest
 from cenote.ops.fused import IDENTITY, Formula
 from cenote.window import ceil_div
-
-if TYPE_CHECKING:
-    from cenote.backends.cpu.lowering import Lowering
-
 
 # A unit is a block of about this many elements: enough to pay for finding its address.
 UNIT_ELEMENTS = 4096
@@ -93,7 +87,7 @@ def with_rank(views: Sequence[View], least: int) -> list[View]:
 
 
 def map_views(
-    lowering: Lowering, formula: Formula, inputs: Sequence[View], outputs: Sequence[View]
+    lowering: Caller, formula: Formula, inputs: Sequence[View], outputs: Sequence[View]
 ) -> None:
     """`outputs = formula(*inputs)`, with the inputs broadcast to the outputs' shape."""
     if outputs[0].size == 0:

@@ -17,7 +17,7 @@ from cenote.graph import Node, trace_formula
 from cenote.ops import Op, Term
 from cenote.ops.arithmetic import Add
 from cenote.ops.convolution import Conv, ConvTranspose, ConvWeightGrad
-from cenote.ops.fused import Fused
+from cenote.ops.fused import parts_of
 from cenote.ops.linear import Linear, MatMul
 from cenote.ops.quantized import Center, ConvInteger
 from cenote.ops.reduction import Sum
@@ -31,8 +31,7 @@ FEW_ROWS = 4
 
 def _layer(lowering: Lowering, node: Node) -> tuple[Op, list[View], Ending]:
     """The layer, its operands but for the bias, and an ending that adds the bias first."""
-    op, ending = node.op, lowering.ending(node)
-    op, inputs = (op.head, node.inputs[: op.arity]) if isinstance(op, Fused) else (op, node.inputs)
+    (op, inputs, _, _), ending = parts_of(node.op, node.inputs), lowering.ending(node)
     views = [lowering.view(value) for value in inputs]
     return op, views, ending.after(Add(), views.pop(2)) if len(views) > 2 else ending
 

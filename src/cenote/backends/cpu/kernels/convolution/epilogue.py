@@ -13,7 +13,7 @@ from cenote.backends.cpu.kernels.convolution.tiles import Tile, Totals
 from cenote.backends.cpu.kernels.expressions import cost, emit_formula
 from cenote.backends.cpu.lowering import Lowering
 from cenote.graph import Node, Value
-from cenote.ops.fused import IDENTITY, Formula, Fused
+from cenote.ops.fused import Formula, parts_of
 from cenote.spec import INT64, Shape
 
 Reach = Literal["scalar", "channel", "pixel"]
@@ -109,10 +109,7 @@ class Output(NamedTuple):
 
     @classmethod
     def of(cls, lowering: Lowering, node: Node, bias: Value | None) -> Output:
-        op, y = node.op, node.output
-        formula, extras = (
-            (op.tail, node.inputs[op.arity :]) if isinstance(op, Fused) else (IDENTITY, ())
-        )
+        (_, _, formula, extras), y = parts_of(node.op, node.inputs), node.output
         reaches = tuple(_reach(value) for value in extras)
         return cls(
             Epilogue(bias is not None, formula, reaches),

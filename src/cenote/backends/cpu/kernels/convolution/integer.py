@@ -16,13 +16,12 @@ from cenote.backends.cpu.kernels.convolution.rules import (
     copy_with_slack,
     in_two_dimensions,
     is_stem,
-    split_layer,
 )
 from cenote.backends.cpu.kernels.elementwise import streamable
 from cenote.backends.cpu.kernels.mapping import map_views
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Constant, Node, Value
-from cenote.ops.fused import Formula, Instruction
+from cenote.ops.fused import Formula, Instruction, parts_of
 from cenote.ops.logic import Cast
 from cenote.ops.quantized import Center, ConvInteger
 from cenote.spec import CODES, INT32, Array, DType
@@ -90,7 +89,7 @@ def _corrected(lowering: Lowering, bias: Constant, weight: Constant, zero: int) 
 
 @lowers(ConvInteger, dtypes=CODES)
 def lower_conv_integer(lowering: Lowering, node: Node) -> None:
-    op, (x, weight, bias, zero) = split_layer(node)
+    op, (x, weight, bias, zero), _, _ = parts_of(node.op, node.inputs)
     assert isinstance(op, ConvInteger)
     window, filters = op.conv.window, Filters.of(weight, op.conv)
     dot = _choose_dot(lowering, weight, filters, window)

@@ -1,7 +1,6 @@
 """Which kernel runs each convolution and matrix product."""
 
 import itertools
-from collections.abc import Sequence
 
 from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen.dots import Dot
@@ -19,7 +18,7 @@ from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Constant, Node, Value
 from cenote.ops import Op
 from cenote.ops.convolution import Conv, ConvTranspose
-from cenote.ops.fused import Formula, Fused
+from cenote.ops.fused import Formula, parts_of
 from cenote.ops.linear import Linear, MatMul
 from cenote.ops.logic import Cast
 from cenote.spec import FLOAT32, WIDE_FLOATS
@@ -52,14 +51,8 @@ def in_two_dimensions(window: Window) -> Window:
     return (Axis.whole(1), *window) if len(window) == 1 else window
 
 
-def split_layer(node: Node) -> tuple[Op, Sequence[Value]]:
-    """The layer and its own operands, without its epilogue."""
-    op = node.op
-    return (op.head, node.inputs[: op.arity]) if isinstance(op, Fused) else (op, node.inputs)
-
-
 def _layer(lowering: Lowering, node: Node) -> tuple[Op, Value, Value, Output]:
-    op, (x, weight, *bias) = split_layer(node)
+    op, (x, weight, *bias), _, _ = parts_of(node.op, node.inputs)
     return op, x, weight, Output.of(lowering, node, bias[0] if bias else None)
 
 
