@@ -17,6 +17,16 @@ def test_importing_loads_nothing_heavy():
     assert not loaded_by("cenote.nn, cenote.zoo, cenote.compat.torch") & {*HEAVY, "torch"}
 
 
+def test_the_zoos_facts_load_no_layer():
+    code = """
+from cenote import settings, zoo
+from cenote.zoo import catalog, hub, photos
+zoo.names(), zoo.imagenet_labels(), catalog.find("resnet18").preprocessing
+assert not {f"cenote.{name}" for name in ("nn", "tensor", "ops", "graph")} & set(sys.modules)
+"""
+    assert not loaded_by(code) & set(HEAVY)
+
+
 def test_pooling_loads_only_the_compiler():
     loaded = loaded_by("cenote.max_pool([[1.0, 2.0]], 2, axes=(1,))")
     assert loaded & set(HEAVY) == {"llvmlite"}

@@ -6,6 +6,7 @@ from safetensors.torch import save_file
 import cenote
 from cenote import ArgumentError, FileError, zoo
 from cenote.zoo.catalog import find
+from cenote.zoo.creation import build
 from tests.zoo.peers import enliven, timm_model, torchvision_model
 
 
@@ -40,7 +41,7 @@ def test_state_has_torchvisions_names_and_shapes(name):
         for key, tensor in torchvision_model(name).state_dict().items()
         if not key.endswith("num_batches_tracked")
     }
-    state = find(name).build(1000).state_dict()
+    state = build(find(name), 1000).state_dict()
     assert {key: tensor.shape for key, tensor in state.items()} == expected
     assert state[f"{find(name).head}.bias"].shape == (1000,)
 

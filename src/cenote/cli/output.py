@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from cenote.support.tables import format_table
+
 
 def report(message: str) -> None:
     """Tell the user of an error."""
@@ -16,12 +18,7 @@ def note(message: str) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]], numeric: Collection[str] = ()) -> None:
-    """Aligned columns. The first row is the header, and `numeric` names those set to the right."""
-    columns = []
-    for cells in zip(*rows, strict=True):
-        align, width = str.rjust if cells[0] in numeric else str.ljust, max(map(len, cells))
-        columns.append([align(cell, width) for cell in cells])
-    print("\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
+    print(format_table(rows, numeric))
 
 
 @contextlib.contextmanager

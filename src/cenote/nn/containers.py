@@ -7,8 +7,10 @@ from typing import Any, Self
 
 from cenote.errors import ArgumentError
 from cenote.nn.activation import Activation
+from cenote.nn.convolution import Convolution, Linear
 from cenote.nn.module import Module
 from cenote.nn.normalization import BatchNorm
+from cenote.nn.pytorch import Layout
 from cenote.tensor import Tensor
 from cenote.tensor.indexing import IndexingError
 
@@ -99,6 +101,29 @@ class Sequential(ModuleList):
             else:
                 x = layer(x)
         return x
+
+    def _reordered(self) -> Iterator[tuple[Tensor, Layout]]:
+        """A linear layer that reads a flattened image, which PyTorch has in C, H, W order."""
+        channels, is_flat = 0, False
+        for layer in _in_order(self):
+            if isinstance(layer, Convolution):
+                channels, is_flat = layer.out_channels, False
+            elif isinstance(layer, Flatten):
+                is_flat = (layer.start_dim, layer.end_dim) == (1, -1)
+            elif isinstance(layer, Linear):
+                if channels and is_flat and layer.in_features % channels == 0:
+                    yield layer.weight, Layout(channels, layer.weight.shape, layer.weight.shape)
+                channels = 0
+            elif any(True for _ in layer.parameters()):
+                channels = layer.num_features if isinstance(layer, BatchNorm) and not is_flat else 0
+
+
+def _in_order(module: Module) -> Iterator[Module]:
+    if type(module).forward is Sequential.forward and isinstance(module, Sequential):
+        for layer in module:
+            yield from _in_order(layer)
+    else:
+        yield module
 
 
 def _fuse(first: Module, second: Module) -> bool:

@@ -1,6 +1,7 @@
 """Convolutions and the linear layer. Weights start as PyTorch's do, from `cenote.manual_seed`."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from cenote.errors import ArgumentError
@@ -8,6 +9,7 @@ from cenote.functional.convolution import conv, conv_transpose, linear
 from cenote.nn.checks import require_channels
 from cenote.nn.module import Module
 from cenote.nn.parameter import Parameter
+from cenote.nn.pytorch import Layout
 from cenote.spec import Shape
 from cenote.tensor import Tensor
 from cenote.tensor.numbers import whole
@@ -78,6 +80,10 @@ class Convolution(Module):
         pairs = tuple(pad_pairs(padding, self._rank, f"{type(self).__name__}: padding"))
         is_even = all(before == after for before, after in pairs)
         return tuple(before for before, _ in pairs) if is_even else pairs
+
+    def _reordered(self) -> Iterator[tuple[Tensor, Layout]]:
+        rows, *kernel, channels = self.weight.shape
+        yield self.weight, Layout(channels, self.weight.shape, (rows, channels, *kernel))
 
     def forward(self, x: Tensor) -> Any:
         require_channels(self, x, (self._rank,), self.in_channels)

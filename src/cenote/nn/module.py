@@ -10,8 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from cenote.errors import ArgumentError, UnsupportedError
-from cenote.nn import state
+from cenote.nn.files import load_weights, save_weights
 from cenote.nn.parameter import Parameter
+from cenote.nn.pytorch import Layout
+from cenote.nn.state import install, matched
+from cenote.nn.summary import summarize
 from cenote.spec import is_float
 from cenote.tensor import Tensor, no_grad
 from cenote.tensor.arguments import resolve_dtype
@@ -128,6 +131,14 @@ class Module:
                 if is_buffer or isinstance(member, Parameter):
                     yield _joined(path, name), member
 
+    def _reordered(self) -> Iterator[tuple[Tensor, Layout]]:
+        """The weights that this module knows to lie otherwise in PyTorch."""
+        return iter(())
+
+    def _layouts(self) -> dict[str, Layout]:
+        known = dict(pair for module in self.modules() for pair in module._reordered())
+        return {name: known[tensor] for name, tensor in self._tensors() if tensor in known}
+
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly inside this one, with their names."""
         return _first_of_each(pair for pair in self._members() if isinstance(pair[1], Module))
@@ -217,25 +228,19 @@ class Module:
         keeps the arrays instead of copying them, and the caller must not change them again.
         """
         targets = self.state_dict()
-        state.install(targets, state.matched(targets, state_dict, strict=strict), assign=assign)
+        install(targets, matched(targets, state_dict, strict=strict), assign=assign)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state as safetensors. An interrupted save leaves the old file whole."""
-        from cenote.nn.files import save_weights
-
-        save_weights(self, path)
+        save_weights(self.state_dict(), path)
 
     def load(self, path: str | os.PathLike[str], strict: bool = True) -> Self:
         """Read a file from `save`, a checkpoint, or a PyTorch module's state as safetensors."""
-        from cenote.nn.files import load_weights
-
-        load_weights(self, path, strict=strict)
+        load_weights(self.state_dict(), self._layouts(), path, strict=strict)
         return self
 
     def summary(self, *example: Any) -> str:
         """A table of the layers, with their output shapes and work for inputs like `example`."""
-        from cenote.nn.summary import summarize
-
         return summarize(self, example)
 
     def extra_repr(self) -> str:

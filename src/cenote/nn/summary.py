@@ -1,19 +1,26 @@
 """A module as a table of its layers."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 from cenote.graph import Input
-from cenote.nn.module import Module
 from cenote.spec import format_shape
+from cenote.support.tables import format_table
 from cenote.tensor import Tensor
 from cenote.tensor.tracing import Tracer, example_spec
+
+
+class Layers(Protocol):
+    def __call__(self, *inputs: Any) -> Any: ...
+    def named_modules(self) -> Iterator[tuple[str, Any]]: ...
+    def parameters(self) -> Iterator[Tensor]: ...
+    def state_dict(self) -> dict[str, Tensor]: ...
 
 
 class _Observer(Tracer):
     """Notes the shapes that each layer returns."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Layers) -> None:
         paths = {id(layer): path for path, layer in module.named_modules()}
         super().__init__(module.state_dict().values(), paths)
         self.shapes: dict[int, str] = {}
@@ -26,7 +33,7 @@ class _Observer(Tracer):
         return result
 
 
-def summarize(module: Module, example: Sequence[Any]) -> str:
+def summarize(module: Layers, example: Sequence[Any]) -> str:
     observer, flops = _Observer(module), dict[str, int]()
     if example:
         inputs = [Input(example_spec(x, "summary: example")) for x in example]
@@ -40,14 +47,8 @@ def summarize(module: Module, example: Sequence[Any]) -> str:
             rows.append(
                 [path, type(layer).__name__, f"{own:,}", observer.shapes.get(id(layer), ""), work]
             )
-    rows = [row if example else row[:3] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligners = (str.ljust, str.ljust, str.rjust, str.ljust, str.rjust)
-    lines = [
-        "  ".join(align(cell, n) for align, cell, n in zip(aligners, row, widths, strict=False))
-        for row in rows
-    ]
+    table = format_table([row if example else row[:3] for row in rows], {"parameters", "MFLOP"})
     total = sum(x.size for x in module.parameters())
     trainable = sum(x.size for x in module.parameters() if x.requires_grad)
     footer = f"{total:,} parameters, {trainable:,} trainable"
-    return "\n".join([*lines, footer + f", {sum(flops.values()) / 1e6:,.1f} MFLOP" * bool(example)])
+    return f"{table}\n{footer}" + f", {sum(flops.values()) / 1e6:,.1f} MFLOP" * bool(example)

@@ -34,7 +34,7 @@ def save_checkpoint(
     save leaves the old file whole.
     """
     names = _names("save_checkpoint", module, optimizer)
-    arrays = files.arrays_of(module)
+    arrays = files.arrays_of(module.state_dict())
     for parameter, kept in optimizer._states.items():
         for slot, array in kept.slots.items():
             arrays[f"{files.OPTIMIZER_PREFIX}{slot}/{names[parameter]}"] = np.asarray(array)

@@ -20,6 +20,7 @@ from cenote.quant.placement import is_layer, rectified_sum
 from cenote.quant.recipe import Recipe
 from cenote.quant.samples import Samples
 from cenote.spec import FLOAT32, Array, is_float
+from cenote.support.tables import format_table
 
 
 class Layer(NamedTuple):
@@ -59,11 +60,10 @@ class Report:
 
     def __str__(self) -> str:
         rows = [("layer", "op", "SNR dB", "runs in")] + [
-            (name, op, f"{snr:6.1f}", f"float: {reason}" if reason else "int8")
+            (name, op, f"{snr:.1f}", f"float: {reason}" if reason else "int8")
             for name, op, snr, reason in self.layers
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        table = format_table(rows, {"SNR dB"})
         before, after = self.float_bytes / 1e6, self.int8_bytes / 1e6
         slow, fast = self.float_seconds * 1e3, self.int8_seconds * 1e3
         basis = f"{self.held_out} others" if self.held_out else "the same, for want of more"
@@ -75,7 +75,7 @@ class Report:
             "output SNR": f"{self.snr:.1f} dB",
         }
         lines = [*summary.items(), *(("note", note) for note in self.notes)]
-        return "\n".join([*table, "", *(f"{label:12}{text}" for label, text in lines if text)])
+        return "\n".join([table, "", *(f"{label:12}{text}" for label, text in lines if text)])
 
 
 def decibels(signal: float, noise: float) -> float:

@@ -9,6 +9,7 @@ from cenote.backends import Executable, Step
 from cenote.errors import ArgumentError
 from cenote.runtime.arrays import as_array, dense
 from cenote.spec import Spec, format_shape
+from cenote.support.tables import format_table
 
 
 def _table(steps: Sequence[Step], seconds: Sequence[float] | None = None) -> str:
@@ -19,8 +20,7 @@ def _table(steps: Sequence[Step], seconds: Sequence[float] | None = None) -> str
     if seconds is not None:
         for row, cell in zip(rows, ["ms", *(f"{s * 1e3:.3f}" for s in seconds)], strict=True):
             row.insert(0, cell)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return format_table(rows, {"ms", "MFLOP"})
 
 
 @dataclass(frozen=True)

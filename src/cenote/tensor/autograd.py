@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import operator
-import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,15 +17,16 @@ from cenote.spec import Array
 from cenote.tensor.derivative import Derivative
 from cenote.tensor.memory import Kept
 
-if TYPE_CHECKING:
-    from cenote.tensor.core import TensorCore
+
+class Leaf(Protocol):
+    def _accumulate(self, gradient: Array, is_new: bool) -> None: ...
+
 
 # Where a gradient goes: to one result of a recorded op, or into a leaf's `.grad`.
-Edge: TypeAlias = "tuple[Record, int] | TensorCore"
+Edge: TypeAlias = "tuple[Record, int] | Leaf"
 
 _ADD = Add()
 _serial_numbers = itertools.count()
-_accumulating = threading.Lock()  # kernels release the GIL, and threads may share a leaf
 
 
 class Record:
@@ -72,7 +72,7 @@ class Record:
         return [*incoming, *derivative.executable.run(shaped)]
 
 
-def _sum(a: Array, b: Array, device: str) -> Array:
+def summed(a: Array, b: Array, device: str) -> Array:
     return eager.run(_ADD, a.reshape(-1), b.reshape(-1), device=device)[0]
 
 
@@ -89,28 +89,13 @@ def _history(last: Record) -> list[Record]:
     return sorted(found, key=operator.attrgetter("serial"))
 
 
-def _accumulate(leaf: TensorCore, gradient: Array, is_new: bool) -> None:
-    shape, dtype = spec = leaf._spec
-    if gradient.dtype != dtype:  # the module has been converted since the forward pass
-        gradient = np.asarray(gradient).astype(dtype)
-    gradient = place(gradient, leaf._device)
-    with _accumulating:
-        if leaf._grad is not None:
-            gradient = _sum(leaf._grad._data, gradient, leaf._device)
-        elif not is_new:
-            gradient = gradient.copy()  # gradients are clipped in place, so leaves share none
-        if gradient.shape != shape:
-            gradient = gradient.reshape(shape)
-        leaf._grad = leaf._holding(gradient, spec, leaf._device)
-
-
 def backward(start: Edge, seed: Array, retain_graph: bool) -> None:
     """Send `seed` back from `start`, and free each record as soon as it has been used."""
     pending: dict[Record, list[Array | None]] = {}
 
     def send(edge: Edge, gradient: Array, is_new: bool) -> None:
         if not isinstance(edge, tuple):
-            _accumulate(edge, gradient, is_new)
+            edge._accumulate(gradient, is_new)
             return
         record, index = edge
         gradient = place(gradient, record.derivative.device)
@@ -119,7 +104,7 @@ def backward(start: Edge, seed: Array, retain_graph: bool) -> None:
             slots = pending[record] = [None] * len(record.derivative.results)
         so_far = slots[index]
         slots[index] = (
-            gradient if so_far is None else _sum(so_far, gradient, record.derivative.device)
+            gradient if so_far is None else summed(so_far, gradient, record.derivative.device)
         )
 
     def visit(record: Record) -> None:

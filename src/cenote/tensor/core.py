@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from cenote.backends.resident import Resident
 from cenote.errors import ArgumentError, GradientError
 from cenote.runtime.arrays import as_array, dense
 from cenote.spec import FLOAT32, FLOAT64, Array, DType, Shape, Spec, is_float
-from cenote.tensor import autograd
+from cenote.support.locks import Lock
+from cenote.tensor.autograd import Record, backward, summed
 from cenote.tensor.memory import Memory
 from cenote.tensor.modes import recording
 from cenote.tensor.spellings import Size
 
-if TYPE_CHECKING:
-    from cenote.tensor.tensor import Tensor
+_accumulating = Lock()  # kernels release the GIL, and threads may share a leaf
 
 
 def check_device(device: str) -> str:
@@ -98,12 +98,12 @@ class TensorCore:
     def _start(self, spec: Spec, device: str) -> None:
         self._spec, self._device, self._memory = spec, device, Memory()
         self._base: TensorCore | None = None
-        self._origin: tuple[autograd.Record, int] | None = None
-        self._grad: Tensor | None = None
+        self._origin: tuple[Record, int] | None = None
+        self._grad: TensorCore | None = None
         self._requires_grad = False
 
     @staticmethod
-    def _holding(array: Array, spec: Spec, device: str) -> Tensor:
+    def _holding(array: Array, spec: Spec, device: str) -> TensorCore:
         """A plain tensor that owns `array`, with no checks."""
         raise NotImplementedError
 
@@ -187,20 +187,19 @@ class TensorCore:
         """Whether this tensor has no recorded history. Only leaves get a `grad`."""
         return self._origin is None and (self._base is None or not self._base._requires_grad)
 
-    @property
-    def grad(self) -> Tensor | None:
-        """The sum of the gradients since it was last set to None."""
-        return self._grad
-
-    @grad.setter
-    def grad(self, gradient: Any) -> None:
-        if gradient is None:
-            self._grad = None
-            return
-        array = storage_of(gradient, "grad")
-        if Spec.of(array) != self._spec:
-            raise ArgumentError(f"grad is {Spec.of(array)}; it must be {self._spec}, or None")
-        self._grad = self._holding(place(array.copy(), self._device), self._spec, self._device)
+    def _accumulate(self, gradient: Array, is_new: bool) -> None:
+        shape, dtype = self._spec
+        if gradient.dtype != dtype:  # the module has been converted since the forward pass
+            gradient = np.asarray(gradient).astype(dtype)
+        gradient = place(gradient, self._device)
+        with _accumulating:
+            if self._grad is not None:
+                gradient = summed(self._grad._data, gradient, self._device)
+            elif not is_new:
+                gradient = gradient.copy()  # gradients are clipped in place, so leaves share none
+            if gradient.shape != shape:
+                gradient = gradient.reshape(shape)
+            self._grad = self._holding(gradient, self._spec, self._device)
 
     def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
         """Add this tensor's gradient to the `grad` of every leaf that it was computed from.
@@ -224,7 +223,7 @@ class TensorCore:
             raise ArgumentError(f"backward: gradient has shape {seed.shape}; it needs {self.shape}")
         if seed.dtype != self.dtype:
             seed = np.asarray(seed).astype(self.dtype)
-        autograd.backward(root._origin or root, dense(seed), retain_graph)
+        backward(root._origin or root, dense(seed), retain_graph)
 
     def numpy(self) -> Array:
         """The values as a NumPy array: this tensor's own memory, or from a GPU a copy."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,9 +26,6 @@ from cenote.tensor.core import TensorCore, check_device
 from cenote.tensor.derivative import Derivative
 from cenote.tensor.memory import Kept, Memory
 from cenote.tensor.modes import recording, tracer
-
-if TYPE_CHECKING:
-    from cenote.tensor.tensor import Tensor
 
 
 def as_operand(value: Any, name: str) -> Any:
@@ -64,7 +61,7 @@ def apply_all(op: Op, *operands: Any, device: str | None = None) -> tuple[Any, .
     return tuple(results)
 
 
-def move(x: Tensor, device: str) -> Tensor:
+def move(x: TensorCore, device: str) -> Any:
     """`x` on another device, and a way back for its gradient. Only a GPU takes a copy."""
     if tracer.get():
         return x  # a compiled model runs on the one device that it is compiled for
@@ -192,7 +189,7 @@ def _compile(
     return _Call(executable, op.results(specs), derivative)
 
 
-def _prepare(op: Op, inputs: list[Tensor], device: str) -> tuple[_Call, list[Edge | None]]:
+def _prepare(op: Op, inputs: list[TensorCore], device: str) -> tuple[_Call, list[Edge | None]]:
     edges: list[Edge | None] = []
     if recording.get():
         for x in inputs:
@@ -208,7 +205,7 @@ def _attach(record: Record, results: Sequence[TensorCore]) -> None:
         results[index]._origin, results[index]._requires_grad = (record, index), True
 
 
-def _view(x: Tensor, spec: Spec, device: str) -> Tensor:
+def _view(x: TensorCore, spec: Spec, device: str) -> TensorCore:
     view = x._holding(x._data.reshape(spec.shape), spec, device)
     view._memory = x._memory
     if recording.get():

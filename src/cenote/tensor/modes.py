@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from cenote.tensor.tracing import Tracer
+from cenote.ops import Op
+
+
+class Tracing(Protocol):
+    def call(self, layer: object, forward: Callable[[], Any]) -> Any: ...
+    def apply_all(self, op: Op, inputs: Sequence[Any]) -> tuple[Any, ...]: ...
+    def apply_in_place(self, op: Op, inputs: Sequence[Any], name: str) -> Any: ...
+
 
 recording: ContextVar[bool] = ContextVar("recording", default=True)
-tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+tracer: ContextVar[Tracing | None] = ContextVar("tracer", default=None)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from cenote.backends.registry import place
 from cenote.errors import ArgumentError, GradientError, UnsupportedError
 from cenote.ops import Op, activation, arithmetic, logic, movement, reduction
 from cenote.ops.indexing import ArgMax
@@ -74,6 +75,7 @@ class Tensor(TensorCore):
     """
 
     __slots__ = ()
+    _grad: Tensor | None
 
     @staticmethod
     def _holding(array: Array, spec: Spec, device: str) -> Tensor:
@@ -81,6 +83,21 @@ class Tensor(TensorCore):
         tensor._data = array
         tensor._start(spec, device)
         return tensor
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients since it was last set to None."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is None:
+            self._grad = None
+            return
+        array = storage_of(gradient, "grad")
+        if Spec.of(array) != self._spec:
+            raise ArgumentError(f"grad is {Spec.of(array)}; it must be {self._spec}, or None")
+        self._grad = self._holding(place(array.copy(), self._device), self._spec, self._device)
 
     def _apply(self, op: Op) -> Tensor:
         result: Tensor = apply(op, self)

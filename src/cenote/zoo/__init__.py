@@ -3,8 +3,6 @@
 `SAMPLE_PHOTO` is the path of the photo of a cat that comes with cenote.
 """
 
-from cenote.zoo.catalog import names
-from cenote.zoo.creation import create
-from cenote.zoo.photos import SAMPLE_PHOTO, imagenet_labels, preprocess
+from cenote.support.importing import lazily as _lazily
 
-__all__ = ["SAMPLE_PHOTO", "create", "imagenet_labels", "names", "preprocess"]
+__getattr__, __dir__ = _lazily(__name__, {})

@@ -2,7 +2,8 @@
 
 import math
 import os
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,14 +11,31 @@ from cenote import nn
 from cenote.errors import ArgumentError, FileError
 from cenote.io import safetensors
 from cenote.nn import files, state
+from cenote.nn.pytorch import from_pytorch
 from cenote.spec import FLOAT32
 from cenote.tensor.numbers import whole
-from cenote.zoo import hub
+from cenote.zoo.alexnet import AlexNet
 from cenote.zoo.catalog import Entry, find, names
-from cenote.zoo.namings import State
+from cenote.zoo.densenet import DenseNet
+from cenote.zoo.googlenet import GoogLeNet
+from cenote.zoo.hub import fetch
+from cenote.zoo.mobilenet import MobileNetV3
+from cenote.zoo.namings import State, translated
+from cenote.zoo.resnet import ResNet
+from cenote.zoo.squeezenet import SqueezeNet
+from cenote.zoo.vgg import VGG
 
 Weights: TypeAlias = str | os.PathLike[str] | None
 
+_FAMILIES: dict[str, Callable[..., nn.Module]] = {
+    "alexnet": AlexNet,
+    "densenet": DenseNet,
+    "googlenet": GoogLeNet,
+    "mobilenet": MobileNetV3,
+    "resnet": ResNet,
+    "squeezenet": SqueezeNet,
+    "vgg": VGG,
+}
 _IMAGENET_CLASSES = 1000
 _DESCRIPTION_KEYS = ("crop_pct", "interpolation", "mean", "std", "labels")
 
@@ -58,9 +76,13 @@ def create_described(
     return module.eval(), description | {k: metadata[k] for k in _DESCRIPTION_KEYS if k in metadata}
 
 
+def build(entry: Entry, num_classes: int, **options: Any) -> nn.Module:
+    return _FAMILIES[entry.family](num_classes, *entry.variant, **options)
+
+
 def _random(entry: Entry, num_classes: int) -> nn.Module:
     """He's initialisation. Under the layers' own, a deep network's signal fades to nothing."""
-    module = entry.build(num_classes)
+    module = build(entry, num_classes)
     for path, layer in module.named_modules():
         if isinstance(layer, nn.Conv2d | nn.Linear) and path != entry.head:
             layer.weight = nn.Parameter(layer.weight.detach().numpy() * math.sqrt(6))
@@ -75,7 +97,7 @@ def _locate(name: str, weights: object) -> str | os.PathLike[str]:
     if weights != "pretrained":
         return weights
     if repository := find(name).repository:
-        return hub.fetch(repository)
+        return fetch(repository)
     raise ArgumentError(
         f"{name} has no pretrained weights on Hugging Face. Save torchvision's with\n"
         f"  safetensors.torch.save_file(torchvision.models.{name}(weights='DEFAULT').state_dict(), "
@@ -88,13 +110,13 @@ def _fit(
 ) -> tuple[nn.Module, State]:
     """A module for the file's arrays, and views of them in its names and layouts."""
     arrays = {k.removeprefix("module."): x for k, x in files.without_optimizer(arrays).items()}
-    arrays, options = entry.translate(arrays)
+    arrays, options = translated(entry, arrays)
     head = (f"{entry.head}.weight", f"{entry.head}.bias")
     stored_classes = arrays[head[1]].size if head[1] in arrays else None
-    module = entry.build(num_classes or stored_classes or _IMAGENET_CLASSES, **options)
+    module = build(entry, num_classes or stored_classes or _IMAGENET_CLASSES, **options)
     wanted = module.state_dict()
     if not is_native:
-        arrays = files.from_pytorch(module, arrays)
+        arrays = from_pytorch(arrays, module._layouts())
     if num_classes not in (None, stored_classes):
         arrays = {key: array for key, array in arrays.items() if key not in head}
         wanted = {key: tensor for key, tensor in wanted.items() if key not in head}

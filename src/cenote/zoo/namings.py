@@ -1,17 +1,16 @@
 """From the names in timm's files, and in old ones, to those of torchvision, which the zoo uses."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from cenote.spec import Array
-from cenote.zoo import mobilenet
+from cenote.zoo.catalog import Entry
+from cenote.zoo.mobilenet import EPS_KEY, TIMM_EPS, timm_names
 
 State: TypeAlias = dict[str, Array]
-# Gives the renamed state, and the options to build its architecture with.
-Translation: TypeAlias = Callable[[State], tuple[State, dict[str, Any]]]
 
 _TIMM_VGG = {
     "pre_logits.fc1": "classifier.0",
@@ -31,27 +30,20 @@ def _renamed(state: State, layers: Mapping[str, str]) -> State:
     return renamed
 
 
-def same_state(state: State) -> tuple[State, dict[str, Any]]:
+def translated(entry: Entry, state: State) -> tuple[State, dict[str, Any]]:
+    """The renamed state, and the options to build its architecture with."""
+    match entry.family:
+        case "vgg":
+            state = _renamed(state, _TIMM_VGG)
+        case "densenet":  # torchvision's file dates from when a layer could be called "norm.1"
+            dotted = re.compile(r"(denselayer\d+\.(?:norm|conv))\.")
+            state = {dotted.sub(r"\1", key): array for key, array in state.items()}
+        case "googlenet":
+            state = {key: x for key, x in state.items() if not key.startswith(("aux1.", "aux2."))}
+        case "mobilenet":
+            if "conv_stem.weight" in state:
+                state = _renamed(state, timm_names(str(entry.variant[0])))
+                state[EPS_KEY] = np.array(TIMM_EPS)
+            if (eps := state.get(EPS_KEY)) is not None and eps.ndim == 0:
+                return state, {"eps": float(eps)}
     return state, {}
-
-
-def vgg_state(state: State) -> tuple[State, dict[str, Any]]:
-    return _renamed(state, _TIMM_VGG), {}
-
-
-def mobilenet_state(size: str, state: State) -> tuple[State, dict[str, Any]]:
-    if "conv_stem.weight" in state:
-        state = _renamed(state, mobilenet.timm_names(size))
-        state[mobilenet.EPS_KEY] = np.array(mobilenet.TIMM_EPS)
-    eps = state.get(mobilenet.EPS_KEY)
-    return state, {"eps": float(eps)} if eps is not None and eps.ndim == 0 else {}
-
-
-def densenet_state(state: State) -> tuple[State, dict[str, Any]]:
-    """torchvision's published file dates from when a layer could be called "norm.1"."""
-    dotted = re.compile(r"(denselayer\d+\.(?:norm|conv))\.")
-    return {dotted.sub(r"\1", key): array for key, array in state.items()}, {}
-
-
-def googlenet_state(state: State) -> tuple[State, dict[str, Any]]:
-    return {key: x for key, x in state.items() if not key.startswith(("aux1.", "aux2."))}, {}

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cenote.errors import ArgumentError
-from cenote.graph import Source
 from cenote.io.images import Preprocessing, as_seen, read_image
 from cenote.io.labels import read_labels
-from cenote.runtime.model import Model
 from cenote.spec import Array, is_float
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+    from cenote.graph import Source
+    from cenote.runtime.model import Model
 
 _DATA = Path(__file__).with_name("data")
 SAMPLE_PHOTO = _DATA / "cat.jpg"
@@ -64,6 +65,8 @@ def preprocess(photo: str | os.PathLike[str] | Image, model: Model) -> Array:
     as is usual for ImageNet, and has the model's layout and dtype.
     """
     import PIL.Image
+
+    from cenote.runtime.model import Model
 
     if not isinstance(model, Model):
         raise ArgumentError(
