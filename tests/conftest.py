@@ -14,7 +14,7 @@ import pytest
 from cenote.backends.cpu.target import available_targets, cache_bytes
 
 # Tiles and bands follow the size of the processor's cache. Have the same plans on every machine.
-with mock.patch("pathlib.Path.read_text", return_value="1024K"):
+with mock.patch("cenote.host.second_level_cache", return_value=1 << 20):
     assert cache_bytes() == 1 << 20
 
 

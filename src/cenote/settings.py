@@ -6,6 +6,7 @@ import numbers
 import os
 from pathlib import Path
 
+from cenote import host
 from cenote.errors import ArgumentError
 
 MAX_THREADS = 256
@@ -17,7 +18,8 @@ def set_threads(threads: int | None) -> None:
     """Set how many threads the CPU backend uses; `None` restores the default.
 
     The default is `CENOTE_THREADS`, else `OMP_NUM_THREADS`, else the number of CPUs that the
-    affinity mask and the cgroup quota allow. A model given its own `threads=` keeps it.
+    affinity mask and the cgroup quota allow, less a Mac's efficiency cores. A model given its own
+    `threads=` keeps it.
     """
     global _chosen_threads
     _chosen_threads = None if threads is None else check_threads(threads)
@@ -48,8 +50,8 @@ def default_threads() -> int:
 
 
 def usable_cpus() -> int:
-    """The least of the machine's CPUs, the affinity mask and the cgroup quota."""
-    count = os.cpu_count() or 1
+    """The least of the machine's fast CPUs, the affinity mask and the cgroup quota."""
+    count = max((os.cpu_count() or 1) - host.efficiency_cpus(), 1)
     if affinity := getattr(os, "sched_getaffinity", None):
         count = min(count, len(affinity(0)))
     return min(count, cgroup_quota() or count)

@@ -1,14 +1,11 @@
 """The instruction set that kernels are written for: all that they know of the machine."""
 
-import ctypes
 import functools
 import os
-import platform
-import sys
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal
 
+from cenote import host
 from cenote.errors import ArgumentError, DeviceError
 from cenote.spec import DType, compute_dtype
 
@@ -57,17 +54,13 @@ EXTENSIONS = {
 # How fast one core reads what is not in its own cache.
 BYTES_PER_CYCLE = 6
 
-_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
 
+def process_architecture() -> str:
+    """That of this interpreter. `platform.machine()` names the hardware, which may emulate it."""
+    import llvmlite.binding as llvm
 
-def _arm_features() -> dict[str, bool]:
-    """Asked of the system: LLVM misses these under emulation, and on macOS lists none."""
-    if sys.platform == "linux":
-        ask = ctypes.CDLL(None).getauxval
-        ask.argtypes, ask.restype = [ctypes.c_ulong], ctypes.c_ulong
-        return {"dotprod": bool(ask(_AT_HWCAP) >> 20 & 1), "bf16": bool(ask(_AT_HWCAP2) >> 14 & 1)}
-    return {"dotprod": sys.platform == "darwin"}  # every Mac with an Arm processor has it
+    name: str = llvm.get_process_triple().partition("-")[0]
+    return "aarch64" if name == "arm64" else name
 
 
 @functools.cache
@@ -75,9 +68,8 @@ def available_targets() -> tuple[Target, ...]:
     """The targets that this machine can run, the fastest first."""
     import llvmlite.binding as llvm
 
-    machine = platform.machine().lower()
-    arch = _ARCHITECTURES.get(machine, machine)
-    features = llvm.get_host_cpu_features() if arch == "x86_64" else _arm_features()
+    arch = process_architecture()
+    features = llvm.get_host_cpu_features() if arch == "x86_64" else host.arm_features()
 
     def extended(target: Target) -> Target:
         known = EXTENSIONS[target.name]
@@ -96,7 +88,7 @@ def current_target() -> Target:
     if not targets:
         raise DeviceError(
             f"device='cpu' needs x86-64 with SSE4.2 or 64-bit Arm, and this is "
-            f"{platform.machine()}; use device='reference'"
+            f"{process_architecture()}; use device='reference'"
         )
     chosen = os.environ.get("CENOTE_CPU", "").strip().lower() or targets[0].name
     for target in targets:
@@ -111,8 +103,4 @@ def current_target() -> Target:
 @functools.cache
 def cache_bytes() -> int:
     """The size of a core's second-level cache; 1 MiB where the system does not say."""
-    try:
-        text = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
-        return min(max(int(text.strip().removesuffix("K")) << 10, 256 << 10), 2 << 20)
-    except (OSError, ValueError):
-        return 1 << 20
+    return min(max(host.second_level_cache() or 1 << 20, 256 << 10), 2 << 20)
