@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from cenote.frontends.onnx.container import dtype_of
-from cenote.frontends.onnx.converters.operands import Numbers, build, number, require_choice
+from cenote.frontends.onnx.converters.operands import build, number, require_choice
 from cenote.frontends.onnx.converters.table import converts
 from cenote.graph import Constant
 from cenote.ops import Op, Term, activation, arithmetic, logic
@@ -121,7 +121,7 @@ def cast_like(x: Term, like: Term, *, dtypes: Sequence[DType]) -> Term:
 
 
 @converts("Clip")
-def clip(x: Term, min: Numbers = None, max: Numbers = None) -> Term:
+def clip(x: Term, min: Term | float | None = None, max: Term | float | None = None) -> Term:
     if all(isinstance(bound, Constant) for bound in (min, max) if isinstance(bound, Term)):
         low, high = number(min, "min", -math.inf), number(max, "max", math.inf)
         return x.apply(activation.Clip(low, high))

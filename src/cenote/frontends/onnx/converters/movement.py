@@ -103,13 +103,13 @@ def pad(x: Term, pads: Numbers, value: Numbers = None, axes: Numbers = None, *, 
 
 
 @converts("Expand")
-def expand(x: Term, shape: Term) -> Term:
+def expand(x: Term, shape: Numbers) -> Term:
     sizes = integers(shape, "the shape")
     return x.broadcast_to(broadcast(Broadcast(sizes), [x.shape, sizes]))
 
 
 @converts("Tile")
-def tile(x: Term, repeats: Term) -> Term:
+def tile(x: Term, repeats: Numbers) -> Term:
     counts = integers(repeats, "repeats")
     require(len(counts) == x.ndim, f"repeats={counts} needs one number for each of {x.ndim} axes")
     pairs = list(zip(counts, x.shape, strict=True))

@@ -48,13 +48,14 @@ def constant(
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(shape: Term, *, value: Term | None = None) -> Term:
+def constant_of_shape(shape: Numbers, *, value: Term | None = None) -> Term:
     fill = Constant(np.zeros((), FLOAT32)) if value is None else reshaped(value, ())
     return build(Broadcast(integers(shape, "the shape")), fill)
 
 
 @converts("Range", ignoring=["stash_type"])
-def arange(start: Term, limit: Term, delta: Term) -> Term:
+def arange(start: Numbers, limit: Numbers, delta: Numbers) -> Term:
+    assert isinstance(start, Term)
     first, stop, step = number(start, "start"), number(limit, "limit"), number(delta, "delta")
     require(step != 0, "delta=0 never reaches the limit")
     count = math.ceil((stop - first) / step) if is_float(start.dtype) else -((first - stop) // step)
@@ -73,7 +74,7 @@ def size_of(x: Term) -> Term:
 
 
 @converts("If")
-def choose(condition: Term, *, then_branch: Branch, else_branch: Branch) -> Branch:
+def choose(condition: Numbers, *, then_branch: Branch, else_branch: Branch) -> Branch:
     return then_branch if number(condition, "the condition") else else_branch
 
 
@@ -116,7 +117,7 @@ def _channel_shuffle(x: Term, shape: Shape) -> Term | None:
 
 
 @converts("Reshape")
-def reshape(x: Term, shape: Term, *, allowzero: int = 0) -> Term:
+def reshape(x: Term, shape: Numbers, *, allowzero: int = 0) -> Term:
     asked = integers(shape, "the shape")
     copies = {} if allowzero else dict(enumerate(x.shape))
     sizes = [copies.get(axis, 0) if size == 0 else size for axis, size in enumerate(asked)]
