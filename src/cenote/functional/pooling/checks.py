@@ -8,9 +8,16 @@ from typing import Any
 import numpy as np
 
 from cenote.errors import ArgumentError
-from cenote.ops.pooling import MaxUnpool, PlaneOp, SumPool
-from cenote.spec import Array, DType, Spec
+from cenote.ops.pooling import MaxUnpool, PlaneOp, Pool, SumPool
+from cenote.spec import INT64, Array, DType, Spec
 from cenote.support.limits import machine_bytes
+from cenote.window.bounds import check_bounds
+
+
+def results(op: PlaneOp, operands: Sequence[Any]) -> tuple[Spec, ...]:
+    if isinstance(op, Pool):
+        check_bounds(op.name, op.window)
+    return op.results([Spec(x.shape, native(x.dtype)) for x in operands])
 
 
 def check_memory(caller: str, results: Sequence[Spec]) -> None:
@@ -48,7 +55,7 @@ def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder()
 
 
-def check_indices(op: MaxUnpool, indices: Array) -> None:
+def checked_indices(indices: Array, op: MaxUnpool) -> Array:
     if indices.dtype.kind not in "iu":
         raise ArgumentError(
             f"{op.name}: indices is {indices.dtype.name}; pass the integers that max pooling gave"
@@ -61,6 +68,7 @@ def check_indices(op: MaxUnpool, indices: Array) -> None:
                 f"{op.sizes}; use indices from 0 to {size - 1}, or pass the output_size that "
                 "was pooled"
             )
+    return indices if native(indices.dtype) == INT64 else indices.astype(INT64)
 
 
 def may_overflow(op: PlaneOp, dtype: DType) -> bool:

@@ -35,7 +35,7 @@ def max_unpool(
             `(n - 1) * stride + dilation * (kernel - 1) + 1` less the padding, or `n * stride`
             for "same". That is too small if pooling dropped a ragged edge.
     """
-    x = as_input(x, "x")
+    x, indices = as_input(x, "x"), as_input(indices, "indices")
     chosen = pooled_axes("max_unpool", x.shape, layout, axes)
     lengths = tuple(x.shape[axis] for axis in chosen)
     geometry: Any = kernel, kernel if stride is None else stride, padding, dilation
