@@ -1,7 +1,7 @@
 """Lists of class names, however they were saved."""
 
-import codecs
 import json
+import math
 import os
 import re
 import unicodedata
@@ -11,14 +11,6 @@ from cenote.errors import FileError
 
 MAX_BYTES = 64 << 20
 
-# The longer marks first: UTF-32's begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 # A terminal's colours, the padding of fixed-width exports, and DOS's end of file.
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|\0+(?=[\r\n]|\Z)|\x1a\Z")
 _JSON_START = re.compile(r'^[\[{]\s*"\w', re.MULTILINE)
@@ -42,14 +34,15 @@ def read_labels(path: str | os.PathLike[str]) -> list[str]:
 
 
 def _decode(raw: bytes, name: str) -> str:
-    encoding = _encoding(raw)
-    try:
-        text = _NOISE.sub("", raw.decode(encoding))
-    except UnicodeError:
-        text = None
-    if text is None or _CONTROLS.search(text):
+    from charset_normalizer import from_bytes
+
+    # A list is too short to tell code pages apart, and may be all symbols: no text is too odd.
+    kinds = ["utf_8", "utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if 0 in raw else ["cp1252"])]
+    readings = from_bytes(raw, threshold=math.inf, cp_isolation=kinds, preemptive_behaviour=False)
+    best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if best is None or _CONTROLS.search(text := _NOISE.sub("", str(best))):
         raise FileError(f"cannot read {name}: it is not text in UTF-8 or UTF-16; {_FIX}")
-    if encoding == "cp1252":
+    if best.encoding == "cp1252":
         warnings.warn(
             f"{name} is not UTF-8, so it is read as Windows-1252; "
             "save it as UTF-8 if the labels look wrong",
@@ -57,21 +50,6 @@ def _decode(raw: bytes, name: str) -> str:
             stacklevel=3,
         )
     return text
-
-
-def _encoding(raw: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if raw.startswith(mark):
-            return encoding
-    # UTF-16 with no mark: its line ends and ASCII have a zero half, always on the same side.
-    evens, odds = raw[0::2].count(0), raw[1::2].count(0)
-    if abs(evens - odds) > len(raw) / 16:
-        return "utf-16-be" if evens > odds else "utf-16-le"
-    try:
-        raw.decode()
-    except UnicodeError:
-        return "cp1252"
-    return "utf-8"
 
 
 def parse_labels(text: str) -> list[str]:

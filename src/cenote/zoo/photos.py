@@ -10,7 +10,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.io.images import Preprocessing, as_seen, read_image
-from cenote.io.labels import read_labels
+from cenote.io.labels import parse_labels
 from cenote.spec import Array, is_float
 
 if TYPE_CHECKING:
@@ -83,4 +83,4 @@ def preprocess(photo: str | os.PathLike[str] | Image, model: Model) -> Array:
 
 def imagenet_labels() -> list[str]:
     """The names of ImageNet's 1,000 classes, in the order of a pretrained model's scores."""
-    return read_labels(_DATA / "imagenet_classes.txt")
+    return parse_labels((_DATA / "imagenet_classes.txt").read_text("utf-8"))
