@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from cenote.graph.printer import format_graph
-from cenote.graph.values import Input, Node, Value, named
+from cenote.graph.values import Constant, Input, Node, Value, named
 from cenote.ops import Term
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import Formula, Instruction
@@ -89,3 +89,12 @@ def trace_formula(function: Callable[..., Sequence[Term]], dtypes: Sequence[DTyp
     """One op from a function made of elementwise ops. Pass its numbers in as scalar operands."""
     graph = trace(function, [Spec((), dtype) for dtype in dtypes])
     return formula_of(graph.nodes, graph.inputs, graph.outputs)
+
+
+@functools.lru_cache(maxsize=256)
+def spelled_out(op: Elementwise, dtype: DType) -> tuple[Formula, list[float]]:
+    """An activation's `expand` as a formula, and the numbers that it takes after its input."""
+    graph = trace(lambda x: op.expand(x) or (), [Spec((), dtype)])
+    numbers = [x for x in operands_of(graph.nodes) if isinstance(x, Constant)]
+    formula = formula_of(graph.nodes, [*graph.inputs, *numbers], graph.outputs)
+    return formula, [number.array().item() for number in numbers]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from cenote.ops.arithmetic import Erf, Exp
+from cenote.ops.arithmetic import Abs, Erf, Exp, Log1p
 from cenote.ops.elementwise import Binary, Elementwise, FloatFunction
 from cenote.spec import Array, is_float
 
@@ -18,6 +18,17 @@ if TYPE_CHECKING:
 
 GELU_SCALE = math.sqrt(2 / math.pi)
 GELU_CUBIC = 0.044715
+
+
+@dataclass(frozen=True)
+class Activation(FloatFunction):
+    """A subclass here runs on every device, fuses as one op, and is checked by the selftest.
+
+    A backend without code of its own for it writes the ops of `expand` in its place, in registers.
+    """
+
+    onnx: ClassVar[str] = ""
+    """The ONNX op that it is read from and written as. Its fields are that op's attributes."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +66,18 @@ class Clip(Elementwise):
 
 
 @dataclass(frozen=True)
-class LeakyRelu(FloatFunction):
-    slope: float = 0.01
+class LeakyRelu(Activation):
+    onnx = "LeakyRelu"
+    alpha: float = 0.01
 
     def function(self, x: Array) -> Any:
-        return np.where(x < 0, x * self.slope, x)
+        return np.where(x < 0, x * self.alpha, x)
 
     def partials(self, dy: Term, y: Term, x: Term) -> Sequence[Term | None]:
-        return (dy.where(x > 0, dy * self.slope),)
+        return (dy.where(x > 0, dy * self.alpha),)
+
+    def expand(self, x: Term) -> Sequence[Term]:
+        return ((x * self.alpha).where(x < 0, x),)
 
 
 @dataclass(frozen=True)
@@ -75,7 +90,8 @@ class PRelu(Binary):
 
 
 @dataclass(frozen=True)
-class Elu(FloatFunction):
+class Elu(Activation):
+    onnx = "Elu"
     alpha: float = 1.0
 
     def function(self, x: Array) -> Any:
@@ -86,7 +102,9 @@ class Elu(FloatFunction):
 
 
 @dataclass(frozen=True)
-class Sigmoid(FloatFunction):
+class Sigmoid(Activation):
+    onnx = "Sigmoid"
+
     def function(self, x: Array) -> Any:
         return 1 / (1 + np.exp(-x))
 
@@ -95,7 +113,9 @@ class Sigmoid(FloatFunction):
 
 
 @dataclass(frozen=True)
-class Tanh(FloatFunction):
+class Tanh(Activation):
+    onnx = "Tanh"
+
     def function(self, x: Array) -> Any:
         return np.tanh(x)
 
@@ -104,7 +124,8 @@ class Tanh(FloatFunction):
 
 
 @dataclass(frozen=True)
-class HardSigmoid(FloatFunction):
+class HardSigmoid(Activation):
+    onnx = "HardSigmoid"
     alpha: float = 1 / 6
     beta: float = 0.5
 
@@ -117,16 +138,22 @@ class HardSigmoid(FloatFunction):
 
 
 @dataclass(frozen=True)
-class HardSwish(FloatFunction):
+class HardSwish(Activation):
+    onnx = "HardSwish"
+
     def function(self, x: Array) -> Any:
         return x * np.clip(x + 3, 0, 6) / 6
 
     def partials(self, dy: Term, y: Term, x: Term) -> Sequence[Term | None]:
         return (dy.lift(0).where(x <= -3, (dy * (x * (1 / 3) + 0.5)).where(x < 3, dy)),)
 
+    def expand(self, x: Term) -> Sequence[Term]:
+        # The sum is exact near the kink at -3, where `x / 6 + 0.5` would lose every digit.
+        return (x * (1 / 6) * (x + 3).apply(Clip(0, 6)),)
+
 
 @dataclass(frozen=True)
-class Silu(FloatFunction):
+class Silu(Activation):
     def function(self, x: Array) -> Any:
         return x / (1 + np.exp(-x))
 
@@ -134,18 +161,28 @@ class Silu(FloatFunction):
         gate = x.apply(Sigmoid())
         return (dy * gate * (1 + x * (1 - gate)),)
 
+    def expand(self, x: Term) -> Sequence[Term]:
+        return (x * x.apply(Sigmoid()),)
+
 
 @dataclass(frozen=True)
-class Softplus(FloatFunction):
+class Softplus(Activation):
+    onnx = "Softplus"
+
     def function(self, x: Array) -> Any:
         return np.logaddexp(x, 0)
 
     def partials(self, dy: Term, y: Term, x: Term) -> Sequence[Term | None]:
         return (dy * x.apply(Sigmoid()),)
 
+    def expand(self, x: Term) -> Sequence[Term]:
+        return (x.apply(Relu()) + (-x.apply(Abs())).apply(Exp()).apply(Log1p()),)
+
 
 @dataclass(frozen=True)
-class Mish(FloatFunction):
+class Mish(Activation):
+    onnx = "Mish"
+
     def function(self, x: Array) -> Any:
         return x * np.tanh(np.logaddexp(x, 0))
 
@@ -153,9 +190,14 @@ class Mish(FloatFunction):
         gate = x.apply(Softplus()).apply(Tanh())
         return (dy * (gate + x * x.apply(Sigmoid()) * (1 - gate * gate)),)
 
+    def expand(self, x: Term) -> Sequence[Term]:
+        e = x.apply(Clip(high=20)).apply(Exp())
+        n = e * (e + 2)  # tanh(log(1 + e)) is n / (n + 2)
+        return (x * (n / (n + 2)),)
+
 
 @dataclass(frozen=True)
-class Gelu(FloatFunction):
+class Gelu(Activation):
     """`approximate` is the form with tanh."""
 
     approximate: bool = False
@@ -174,3 +216,8 @@ class Gelu(FloatFunction):
             gate = (x * math.sqrt(0.5)).apply(Erf())
             slope = (square * -0.5).apply(Exp()) * GELU_SCALE
         return (dy * 0.5 * (1 + gate + x * slope),)
+
+    def expand(self, x: Term) -> Sequence[Term]:
+        if self.approximate:  # (1 + tanh(u)) / 2 is the sigmoid of 2u
+            return (x * (x * (2 * GELU_SCALE) * (1 + x * x * GELU_CUBIC)).apply(Sigmoid()),)
+        return (x * ((x * math.sqrt(0.5)).apply(Erf()) * 0.5 + 0.5),)

@@ -18,10 +18,11 @@ from cenote.runtime.arrays import as_array
 from cenote.spec import FLOAT32, Array
 from cenote.tensor.dispatch import apply
 
-_ACTIVATIONS = (
-    *("elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish"),
-    *("relu", "relu6", "sigmoid", "silu", "softplus", "tanh"),
-)
+_ACTIVATIONS = [
+    name
+    for name in functional.activation.__all__
+    if name != "clip" and not name.endswith(("_", "softmax"))
+]
 
 
 def add(

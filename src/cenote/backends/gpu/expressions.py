@@ -161,7 +161,6 @@ EXPRESSIONS: dict[type[Elementwise], tuple[Sequence[str], Callable[..., str]]] =
     logic.Copy: (DTYPES, _spelled("{}")),
     act.Relu: (DTYPES, lambda op, dtype, x: _clip(act.Clip(0), dtype, x)),
     act.Clip: (DTYPES, _clip),
-    act.LeakyRelu: (REALS, lambda op, dtype, x: _if_negative(dtype, x, f"{x} * {_real(op.slope)}")),
     act.PRelu: (
         NUMBERS,
         lambda op, dtype, x, slope: _if_negative(dtype, x, _multiply(op, dtype, x, slope)),
@@ -174,10 +173,6 @@ EXPRESSIONS: dict[type[Elementwise], tuple[Sequence[str], Callable[..., str]]] =
         lambda op, dtype, x: f"hardsigmoid({x}, {_real(op.alpha)}, {_real(op.beta)})",
     ),
     act.HardSwish: (REALS, _spelled("hardswish({})")),
-    act.Silu: (REALS, _spelled("({0} * sigmoid({0}))")),
-    act.Softplus: (REALS, _spelled("softplus({})")),
-    act.Mish: (REALS, _spelled("mish({})")),
-    act.Gelu: (REALS, lambda op, dtype, x: f"{'gelu_by_tanh' if op.approximate else 'gelu'}({x})"),
     quantized.Quantize: (("float32",), _spelled("{} / {}")),
     quantized.Requantize: (("int32",), _spelled("f32({}) * {}")),
     quantized.RequantizeSum: (("int32",), _spelled("f32({}) * {} + f32({}) * {}")),

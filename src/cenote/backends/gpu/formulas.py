@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from cenote.backends.buffers import View
 from cenote.backends.gpu import dtypes
-from cenote.backends.gpu.expressions import express
+from cenote.backends.gpu.expressions import EXPRESSIONS, express
 from cenote.backends.gpu.shader import Operand
 from cenote.graph import trace_formula
+from cenote.graph.graph import spelled_out
 from cenote.ops import Term
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import IDENTITY, Formula
-from cenote.spec import DType, Spec
+from cenote.spec import FLOAT32, DType, Spec
 
 
 def _statements(
@@ -24,8 +25,14 @@ def _statements(
 
     def apply(op: Elementwise, operands: list[tuple[str, DType]]) -> tuple[str, DType]:
         dtype = op.result_dtype(*(Spec((), dtype) for _, dtype in operands))
+        if type(op) in EXPRESSIONS:
+            text = express(op, operands, dtype)
+        else:
+            parts, numbers = spelled_out(op, FLOAT32)
+            texts = [operands[0][0], *(dtypes.literal(number, FLOAT32) for number in numbers)]
+            text = dtypes.narrowed(parts.run([(x, FLOAT32) for x in texts], apply)[0][0], dtype)
         name = f"v{len(lines)}"
-        lines.append(f"    let {name} = {express(op, operands, dtype)};")
+        lines.append(f"    let {name} = {text};")
         return name, dtype
 
     by_lane = [

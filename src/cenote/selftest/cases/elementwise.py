@@ -37,8 +37,7 @@ def _forms(kind: Any) -> list[Any]:
     return [kind(), *(op for op in VARIANTS if type(op) is kind)]
 
 
-@makes(act.Clip, act.Elu, act.Gelu, act.HardSigmoid, act.HardSwish, act.LeakyRelu, act.Mish)
-@makes(act.Relu, act.Sigmoid, act.Silu, act.Softplus, act.Tanh)
+@makes(act.Clip, act.Relu, *act.Activation.__subclasses__())
 @makes(arith.Abs, arith.Ceil, arith.Erf, arith.Exp, arith.Floor, arith.Neg, arith.Round, arith.Sign)
 @makes(logic.Copy, logic.Not)
 def _unary(kind: Any, rng: Rng, dtype: str) -> Cases:

@@ -96,10 +96,6 @@ def log1p(x: Val) -> Val:
     return x.k.select(u.eq(1) | u.eq(math.inf), x, log(u) * (x / (u - 1)))  # undoes u's rounding
 
 
-def softplus(x: Val) -> Val:
-    return x.k.maximum(0, x) + log1p(exp(-x.k.abs(x)))
-
-
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """A polynomial near the best one, in a variable that runs from -1 at `low` to 1 at `high`."""
     nodes = np.cos(np.pi * (np.arange(4 * degree) + 0.5) / (4 * degree))

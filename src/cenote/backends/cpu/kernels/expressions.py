@@ -7,12 +7,13 @@ from typing import Any
 from cenote.backends.cpu.codegen import F32, I32, Builder, Type, Val
 from cenote.backends.cpu.codegen import functions as fn
 from cenote.backends.cpu.codegen.halves import rounded_to
+from cenote.graph.graph import spelled_out
 from cenote.ops import activation as act
 from cenote.ops import arithmetic as arith
 from cenote.ops import logic, quantized
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import Formula
-from cenote.spec import ALL_DTYPES, CODES, FLOATS, INTEGERS, DType, Spec
+from cenote.spec import ALL_DTYPES, CODES, FLOAT32, FLOATS, INTEGERS, DType, Spec
 
 _ROUNDER = 1.5 * 2**23
 
@@ -79,13 +80,8 @@ def _clip(k: Builder, op: act.Clip, x: Val) -> Val:
     return x if high == math.inf else k.minimum(high, x)
 
 
-def _gate(k: Builder, x: Val, alpha: float = 1 / 6, beta: float = 0.5) -> Val:
-    return k.minimum(1, k.maximum(0, k.fma(x, alpha, beta)))
-
-
-def _hardswish(k: Builder, op: Any, x: Val) -> Val:
-    # The sum is exact near the kink at -3, where `x / 6 + 0.5` would lose every digit.
-    return x * (1 / 6) * k.minimum(6, k.maximum(0, x + 3))
+def _gate(k: Builder, op: act.HardSigmoid, x: Val) -> Val:
+    return k.minimum(1, k.maximum(0, k.fma(x, op.alpha, op.beta)))
 
 
 def _gelu(k: Builder, op: act.Gelu, x: Val) -> Val:
@@ -93,12 +89,6 @@ def _gelu(k: Builder, op: act.Gelu, x: Val) -> Val:
         scale = 2 * act.GELU_SCALE
         return x * fn.sigmoid(x * k.fma(x * x, scale * act.GELU_CUBIC, scale))
     return x * k.fma(fn.erf(x * math.sqrt(0.5)), 0.5, 0.5)
-
-
-def _mish(k: Builder, op: Any, x: Val) -> Val:
-    e = fn.exp(k.minimum(20, x))
-    n = e * (e + 2)  # tanh(log(1 + e)) is n / (n + 2)
-    return x * (n / (n + 2))
 
 
 def _cast(k: Builder, op: logic.Cast, x: Val) -> Val:
@@ -179,16 +169,11 @@ EXPRESSIONS: dict[type[Elementwise], tuple[Sequence[str], int, Callable[..., Val
     logic.Copy: (ALL_DTYPES, 0, lambda k, op, x: x),
     act.Relu: (ALL_DTYPES, 1, lambda k, op, x: k.maximum(0, x)),
     act.Clip: (ALL_DTYPES, 2, _clip),
-    act.LeakyRelu: (FLOATS, 2, lambda k, op, x: k.select(x < 0, x * op.slope, x)),
     act.PRelu: (NUMBERS, 2, lambda k, op, x, slope: k.select(x < 0, x * slope, x)),
     act.Elu: (FLOATS, 20, lambda k, op, x: k.select(x > 0, x, fn.expm1(x) * op.alpha)),
     act.Sigmoid: (FLOATS, 24, lambda k, op, x: fn.sigmoid(x)),
     act.Tanh: (FLOATS, 26, lambda k, op, x: fn.tanh(x)),
-    act.HardSigmoid: (FLOATS, 3, lambda k, op, x: _gate(k, x, op.alpha, op.beta)),
-    act.HardSwish: (FLOATS, 5, _hardswish),
-    act.Silu: (FLOATS, 25, lambda k, op, x: x * fn.sigmoid(x)),
-    act.Softplus: (FLOATS, 60, lambda k, op, x: fn.softplus(x)),
-    act.Mish: (FLOATS, 32, _mish),
+    act.HardSigmoid: (FLOATS, 3, _gate),
     act.Gelu: (FLOATS, 40, _gelu),
     quantized.Quantize: (("float32",), 14, lambda k, op, x, s, z: _saturate(k, x / s, z)),
     quantized.Requantize: (("int32",), 7, lambda k, op, x, m, z: _saturate(k, _real(x) * m, z)),
@@ -202,8 +187,19 @@ EXPRESSIONS: dict[type[Elementwise], tuple[Sequence[str], int, Callable[..., Val
 }
 
 
+def _spelled_out(k: Builder, op: Elementwise, x: Val) -> Val:
+    formula, numbers = spelled_out(op, x.type.dtype)
+    inputs = [x, *(k.const(x.type, number) for number in numbers)]
+    return emit_formula(k, formula, inputs, [x.type.dtype] * len(inputs))[0]
+
+
 def cost(formula: Formula) -> int:
     return sum(EXPRESSIONS[type(op)][1] for op, _ in formula.instructions)
+
+
+for _kind in act.Activation.__subclasses__():
+    if _kind not in EXPRESSIONS:
+        EXPRESSIONS[_kind] = (FLOATS, cost(spelled_out(_kind(), FLOAT32)[0]), _spelled_out)
 
 
 def emit_formula(

@@ -1,12 +1,13 @@
 """Rules for ops that work an element at a time."""
 
-from cenote.backends.gpu.dtypes import DTYPES, bundle
+from cenote.backends.gpu.dtypes import DTYPES, REALS, bundle
 from cenote.backends.gpu.expressions import EXPRESSIONS
 from cenote.backends.gpu.formulas import Ending
 from cenote.backends.gpu.lowering import Lowering, lanes_for, lowers
 from cenote.backends.gpu.shader import Operand
 from cenote.backends.gpu.templates import fill
 from cenote.graph import Node
+from cenote.ops.activation import Activation
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import Formula
 from cenote.ops.quantized import Lookup
@@ -14,6 +15,7 @@ from cenote.ops.random import MIX_ROUNDS, Uniform
 from cenote.spec import CODES
 
 
+@lowers(*Activation.__subclasses__(), dtypes=REALS)
 @lowers(Formula, dtypes=DTYPES)
 def lower_formula(lowering: Lowering, node: Node) -> None:
     formula = Formula.single(node.op) if isinstance(node.op, Elementwise) else node.op

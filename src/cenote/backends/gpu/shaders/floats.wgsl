@@ -158,23 +158,3 @@ fn hardsigmoid(x: f32, alpha: f32, beta: f32) -> f32 {
 fn hardswish(x: f32) -> f32 {
     return x * (1.0 / 6.0) * clamp(x + 3.0, 0.0, 6.0);
 }
-
-fn softplus(x: f32) -> f32 {
-    return larger(x, 0.0) + log1p(exponential(-abs(x)));
-}
-
-// tanh(log(1 + e)) is n / (n + 2).
-fn mish(x: f32) -> f32 {
-    let e = exponential(smaller(x, 20.0));
-    let n = e * (e + 2.0);
-    return x * (n / (n + 2.0));
-}
-
-fn gelu(x: f32) -> f32 {
-    return x * (0.5 + 0.5 * erf(x * 0.70710678));
-}
-
-// (1 + tanh(u)) / 2 is the sigmoid of 2u.
-fn gelu_by_tanh(x: f32) -> f32 {
-    return x * sigmoid(1.59576912 * x * (1.0 + 0.044715 * x * x));
-}

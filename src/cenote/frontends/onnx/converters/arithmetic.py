@@ -1,12 +1,13 @@
 """Elementwise ops: arithmetic, logic, activations and casts."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
 
 from cenote.frontends.onnx.container import dtype_of
 from cenote.frontends.onnx.converters.operands import build, number, require_choice
-from cenote.frontends.onnx.converters.table import converts
+from cenote.frontends.onnx.converters.table import CONVERTERS, Converter, converts
 from cenote.graph import Constant
 from cenote.ops import Op, Term, activation, arithmetic, logic
 from cenote.spec import FLOAT64, DType, is_float
@@ -22,13 +23,11 @@ SAME_OPS: dict[str, Op] = {
     "Erf": arithmetic.Erf(),
     "Exp": arithmetic.Exp(),
     "Floor": arithmetic.Floor(),
-    "HardSwish": activation.HardSwish(),
     "Less": logic.Less(),
     "LessOrEqual": logic.LessEqual(),
     "Log": arithmetic.Log(),
     "Max": arithmetic.Maximum(),
     "Min": arithmetic.Minimum(),
-    "Mish": activation.Mish(),
     "Mul": arithmetic.Mul(),
     "Neg": arithmetic.Neg(),
     "Not": logic.Not(),
@@ -36,11 +35,8 @@ SAME_OPS: dict[str, Op] = {
     "PRelu": activation.PRelu(),
     "Relu": activation.Relu(),
     "Round": arithmetic.Round(),
-    "Sigmoid": activation.Sigmoid(),
     "Sign": arithmetic.Sign(),
-    "Softplus": activation.Softplus(),
     "Sqrt": arithmetic.Sqrt(),
-    "Tanh": activation.Tanh(),
     "Where": logic.Where(),
     "Xor": logic.Xor(),
 }
@@ -54,6 +50,16 @@ def _single(op: Op, /, *inputs: Term) -> Term:
     return build(op, *inputs)
 
 
+def _activation(kind: type[Op], /, x: Term, **attributes: float) -> Term:
+    return x.apply(kind(**attributes))
+
+
+for _kind in activation.Activation.__subclasses__():
+    if _kind.onnx:
+        _fields = frozenset(field.name for field in dataclasses.fields(_kind))
+        CONVERTERS[_kind.onnx] = Converter(
+            functools.partial(_activation, _kind), _fields, frozenset()
+        )
 for _name, _op in SAME_OPS.items():
     converts(_name)(functools.partial(_chain if _name in ("Max", "Min") else _single, _op))
 for _name in ("And", "Not", "Or", "Xor"):
@@ -130,11 +136,6 @@ def clip(x: Term, min: Term | float | None = None, max: Term | float | None = No
     return x
 
 
-@converts("LeakyRelu")
-def leaky_relu(x: Term, *, alpha: float) -> Term:
-    return x.apply(activation.LeakyRelu(alpha))
-
-
 @converts("ThresholdedRelu")
 def thresholded_relu(x: Term, *, alpha: float) -> Term:
     return x.where(x > alpha, 0)
@@ -146,11 +147,6 @@ def shrink(x: Term, *, bias: float, lambd: float) -> Term:
     return (real + bias).where(real < -lambd, (real - bias).where(real > lambd, 0)).astype(x.dtype)
 
 
-@converts("Elu")
-def elu(x: Term, *, alpha: float) -> Term:
-    return x.apply(activation.Elu(alpha))
-
-
 @converts("Selu")
 def selu(x: Term, *, alpha: float, gamma: float) -> Term:
     return x.apply(activation.Elu(alpha)) * gamma
@@ -159,11 +155,6 @@ def selu(x: Term, *, alpha: float, gamma: float) -> Term:
 @converts("Celu")
 def celu(x: Term, *, alpha: float) -> Term:
     return x.where(x > 0, ((x / alpha).apply(arithmetic.Exp()) - 1) * alpha)
-
-
-@converts("HardSigmoid")
-def hard_sigmoid(x: Term, *, alpha: float, beta: float) -> Term:
-    return x.apply(activation.HardSigmoid(alpha, beta))
 
 
 @converts("Softsign")

@@ -77,16 +77,10 @@ def _single(op: Op, y: Spec, x: Term, *others: Term) -> Term | None:
             return native(name, y, x, to=helper.np_dtype_to_tensor_dtype(op.dtype))
         case activation.Clip():
             return native(name, y, x, *map(x.lift, op.bounds(x.dtype)))
-        case activation.LeakyRelu():
-            return native(name, y, x, alpha=float(op.slope))
-        case activation.Elu():
-            return native(name, y, x, alpha=float(op.alpha))
-        case activation.HardSigmoid():
-            return native(name, y, x, alpha=float(op.alpha), beta=float(op.beta))
+        case activation.Activation() if op.onnx:
+            return native(op.onnx, y, x, **{key: float(value) for key, value in vars(op).items()})
         case activation.Gelu():
             return native(name, y, x, approximate="tanh" if op.approximate else "none")
-        case activation.Silu():
-            return x * x.apply(activation.Sigmoid())
         case movement.Reshape():
             return native(name, y, x, int64(op.shape), **({} if y.size else {"allowzero": 1}))
         case movement.Transpose():
