@@ -11,6 +11,7 @@ import pytest
 
 import cenote
 from cenote import nn
+from tests.systems import posix_only
 
 NETWORK = """
 import numpy as np, cenote
@@ -92,6 +93,33 @@ print(*np.negative(np.subtract(use(2000), use(100_000))))
 """
 
 
+FORK = """
+import os, signal, threading, numpy as np, cenote
+from cenote.tensor import core, derivative
+
+def train(size):
+    x = cenote.Tensor(np.ones(size, np.float32), requires_grad=True)
+    for _ in range(2):
+        (x * x).sum().backward()
+    return x.grad.numpy().max()
+
+# Hold a thread where backward compiles a gradient, and then where it adds two up.
+for size, (module, name) in enumerate([(derivative, "compile_graph"), (core, "summed")], 2):
+    real, inside, forked = getattr(module, name), threading.Event(), threading.Event()
+    def held(*arguments):
+        setattr(module, name, real), inside.set(), forked.wait()
+        return real(*arguments)
+    setattr(module, name, held)
+    (thread := threading.Thread(target=train, args=(size,))).start()
+    inside.wait()
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(int(train(size + 10)))
+    forked.set(), thread.join()
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
 def run(tmp_path, script, *arguments):
     (path := tmp_path / "script.py").write_text(script)
     command = [sys.executable, path, *arguments]
@@ -106,6 +134,12 @@ def run(tmp_path, script, *arguments):
 def test_workers_run_a_model(tmp_path, monkeypatch, method):
     monkeypatch.setenv("PYTHONWARNINGS", "ignore:This process:DeprecationWarning")  # has threads
     assert run(tmp_path, NETWORK + WORKERS, method) == ["6" if method == "fork" else "3"]
+
+
+@posix_only
+def test_a_child_trains_though_a_thread_of_its_parent_was_in_backward(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore:This process:DeprecationWarning")
+    assert run(tmp_path, FORK) == ["4", "4"]
 
 
 def test_eight_threads_plan_and_run_one_model(rng):

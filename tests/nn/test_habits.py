@@ -85,6 +85,30 @@ def test_numpys_reductions_keep_the_gradient():
     assert (round(total, 1), x.grad.tolist()) == (7.1, [1.5, 2.5])
 
 
+def test_a_sequential_takes_any_callable():
+    x = np.arange(32, dtype=np.float32).reshape(1, 4, 4, 2)
+    pools = cenote.compat.mlx.MaxPool2d(2, 2), cenote.compat.torch.AvgPool2d(2)
+    net = nn.Sequential(nn.Conv2d(2, 2, 1), *pools, cenote.relu, last=lambda x: x * 2)
+    expected = cenote.relu(pools[1](pools[0](net[0](x).detach().numpy()))) * 2
+    np.testing.assert_allclose(cenote.compile(net, x)(x), expected, rtol=1e-5)
+    net(x).sum().backward()
+    assert net[0].weight.grad is not None
+    assert "(3): relu" in repr(net)
+    for wrong, message in [(nn.ReLU, "pass instances"), (torch.nn.ReLU(), "PyTorch's ReLU")]:
+        with pytest.raises(ArgumentError, match=message):
+            nn.Sequential(wrong)
+
+
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.1}, {"reduction": "sum"}])
+@pytest.mark.parametrize("fill", [-np.inf, np.inf, np.nan])
+def test_an_ignored_row_has_no_gradient_whatever_it_holds(fill, options):
+    logits, row = (Tensor(x, requires_grad=True) for x in ([[1.0, 2.0], [fill] * 2], [[1.0, 2.0]]))
+    losses = [nn.cross_entropy(logits, [0, -100], **options), nn.cross_entropy(row, [0], **options)]
+    sum(losses).backward()
+    assert losses[0].item() == losses[1].item()
+    assert logits.grad.tolist() == [*row.grad.tolist(), [0, 0]]
+
+
 def test_containers_grow_and_shrink():
     net = nn.Sequential().extend([nn.Linear(4, 2)])
     net.add_module("last", nn.ReLU())

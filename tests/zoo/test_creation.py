@@ -34,14 +34,32 @@ def assert_same_logits(module, peer, x):
     np.testing.assert_allclose(logits(module, x), expected, rtol=0, atol=allowed)
 
 
+def outline(module):
+    """Every layer's path in order, and the class of those that hold no others."""
+    return [
+        (path, next(layer.children(), None) is None and type(layer).__name__)
+        for path, layer in module.named_modules()
+    ]
+
+
+@pytest.mark.parametrize("name", ["alexnet", "resnet18"])
+def test_a_models_children_in_a_row_are_the_model(name):
+    module, x = zoo.create(name, num_classes=5).to("reference"), noise(96, 1)
+    *body, head = module.children()
+    again = cenote.nn.Sequential(*body, cenote.nn.Flatten(), head)
+    np.testing.assert_array_equal(again(x).numpy(), module(x).numpy())
+
+
 @pytest.mark.parametrize("name", zoo.names())
-def test_state_has_torchvisions_names_and_shapes(name):
+def test_layers_and_state_are_torchvisions(name):
+    module, peer = build(find(name), 1000), torchvision_model(name)
+    assert outline(module) == outline(peer)
     expected = {
         key: tuple((tensor.movedim(1, -1) if tensor.ndim == 4 else tensor).shape)
-        for key, tensor in torchvision_model(name).state_dict().items()
+        for key, tensor in peer.state_dict().items()
         if not key.endswith("num_batches_tracked")
     }
-    state = build(find(name), 1000).state_dict()
+    state = module.state_dict()
     assert {key: tensor.shape for key, tensor in state.items()} == expected
     assert state[f"{find(name).head}.bias"].shape == (1000,)
 

@@ -27,7 +27,11 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.requests.append(self.headers)
         found = re.fullmatch(r"/timm/[^/]+/resolve/main/model\.safetensors", self.path)
-        self.send_response(200 if found else 404)
+        status = self.server.troubles.pop() if self.server.troubles else 200 if found else 404
+        if self.server.token and self.headers["Authorization"] != f"Bearer {self.server.token}":
+            status = 401
+        self.send_response(status)
+        self.send_header("Retry-After", 0)
         for name, value in {"X-Repo-Commit": "a" * 40, "ETag": '"b"', "Content-Length": 7}.items():
             self.send_header(name, value)
         self.end_headers()
@@ -49,6 +53,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 def server():
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
         server.requests, server.started, server.stalls = [], threading.Event(), False
+        server.troubles, server.token = [], None
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -73,9 +78,11 @@ def fetch(home, port, **settings):
     return result.stdout.strip(), result.stderr
 
 
-def test_weights_are_downloaded_once_and_without_a_token(tmp_path, server):
+def test_weights_are_downloaded_once_from_a_busy_hub_that_wants_a_token(tmp_path, server):
+    server.token = "made-up"
+    assert "refused with 401. Set HF_TOKEN" in fetch(tmp_path, server.server_port)[0]
+    server.troubles = [429, 503]
     assert fetch(tmp_path, server.server_port, HF_TOKEN="made-up")[0] == "weights True"
-    assert not any("Authorization" in headers for headers in server.requests)
     server.requests.clear()
     assert fetch(tmp_path, server.server_port)[0] == "weights False"
     assert server.requests == []

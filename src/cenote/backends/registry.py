@@ -15,6 +15,7 @@ from cenote.ops import Op
 from cenote.ops.fused import Formula, parts_of
 from cenote.settings import check_threads
 from cenote.spec import ALL_DTYPES, Array, DType, Spec
+from cenote.support.importing import import_in_turn
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ def device_name(device: str) -> str:
 @functools.cache
 def _load(device: str) -> Backend:
     family, _, index = device.partition(":")
-    module = importlib.import_module(f"cenote.backends.{family}")
+    module = import_in_turn(f"cenote.backends.{family}")
     backend: Backend = module.GpuBackend(int(index or 0)) if family == "gpu" else module.BACKEND
     return backend
 

@@ -19,6 +19,7 @@ from cenote.compat._call import Call
 from cenote.errors import ArgumentError
 from cenote.functional.operands import as_input
 from cenote.spec import Shape
+from cenote.support.locks import cached_property
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -48,7 +49,7 @@ class Entry:
     operands: tuple[str, ...]
     aliases: Mapping[str, str]
 
-    @functools.cached_property
+    @cached_property
     def signature(self) -> inspect.Signature:
         """The parameters after the operands."""
         return inspect.Signature(list(inspect.signature(self.translator).parameters.values())[1:])

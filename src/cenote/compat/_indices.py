@@ -17,6 +17,7 @@ import numpy as np
 from cenote.ops.arithmetic import Div
 from cenote.ops.pooling import Pool
 from cenote.spec import INT64, Array, DType, Shape
+from cenote.support.locks import cached_property
 from cenote.tensor import Tensor
 from cenote.tensor.dispatch import apply
 from cenote.window import Axis, Window
@@ -109,7 +110,7 @@ class InterleavedIndex(PlaneIndex):
         batch = " + batch·H·W·C" if self.with_batch else ""
         return f"(row·W + column)·C + channel{batch}"
 
-    @functools.cached_property
+    @cached_property
     def offsets(self) -> Array:
         batch = np.arange(self.shape[0]) * (math.prod(self.shape[1:]) * self.with_batch)
         return np.asarray(_along(batch, 0, len(self.shape)) + np.arange(self.shape[-1]))
@@ -131,7 +132,7 @@ class FlatIndex(PlaneIndex):
         order = "column" if self.column_major else "row"
         return f"the {order}-major position in the plane + (batch·C + channel)·plane size"
 
-    @functools.cached_property
+    @cached_property
     def offsets(self) -> Array:
         planes = np.arange(math.prod(self.shape[:2])) * math.prod(self.op.sizes)
         return planes.reshape(*self.shape[:2], *[1] * len(self.op.sizes))
@@ -150,7 +151,7 @@ class WindowIndex(PlaneIndex):
     def __str__(self) -> str:
         return "the row-major number of the tap within its own window"
 
-    @functools.cached_property
+    @cached_property
     def starts(self) -> list[Array]:
         return [
             _along(np.arange(axis.length) * axis.stride - axis.before, index, len(self.shape))
@@ -158,7 +159,7 @@ class WindowIndex(PlaneIndex):
             if isinstance(axis, Axis)
         ]
 
-    @functools.cached_property
+    @cached_property
     def live(self) -> Array | None:
         """1 for each window with some input in it and 0 for the rest, if there are any."""
         has_input = [axis.divisors(False) > 0 for axis in self.op.window]

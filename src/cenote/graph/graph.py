@@ -12,6 +12,7 @@ from cenote.ops import Term
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import Formula, Instruction
 from cenote.spec import DType, Spec
+from cenote.support.locks import cached_property
 
 # Given a node and its rewritten inputs, the values that replace its outputs; None keeps it.
 Rule = Callable[[Node, tuple[Value, ...]], Sequence[Term] | None]
@@ -31,7 +32,7 @@ class Graph:
                 pending += node.inputs
         self.nodes = tuple(sorted(found, key=lambda node: node.serial))
 
-    @functools.cached_property
+    @cached_property
     def users(self) -> dict[Value, list[Node | None]]:
         """The nodes that read each value, once a use; None stands for being an output."""
         users: dict[Value, list[Node | None]] = defaultdict(list)

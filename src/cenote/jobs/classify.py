@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -20,6 +19,7 @@ from cenote.io.labels import parse_labels
 from cenote.runtime.model import Model
 from cenote.settings import get_threads
 from cenote.spec import Array, is_float
+from cenote.support.locks import Lock
 from cenote.zoo.photos import ImageInput, imagenet_labels
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 BATCH = 8
 
-_compiling = threading.Lock()
+_compiling = Lock()
 
 
 class Guess(NamedTuple):

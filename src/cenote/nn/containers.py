@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeAlias
 
 from cenote.errors import ArgumentError
 from cenote.nn.activation import Activation
 from cenote.nn.convolution import Convolution, Linear
 from cenote.nn.module import Module
-from cenote.nn.normalization import BatchNorm
+from cenote.nn.normalization import BatchNorm, Dropout
 from cenote.nn.pytorch import Layout
 from cenote.tensor import Tensor
 from cenote.tensor.indexing import IndexingError
@@ -17,24 +17,51 @@ from cenote.tensor.indexing import IndexingError
 __all__ = ["Flatten", "Identity", "ModuleList", "Sequential"]
 
 
+Layer: TypeAlias = Callable[..., Any]
+
+
+class Function(Module):
+    """Any callable as a layer: a function, or a pooling layer of `cenote.compat`."""
+
+    def __init__(self, function: Layer) -> None:
+        self.function = function
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        return self.function(*inputs, **options)
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", None) or repr(self.function)
+
+
+def _as_module(layer: Layer, name: str) -> Module:
+    if isinstance(layer, Module):
+        return layer
+    if isinstance(layer, type) or not callable(layer):
+        raise ArgumentError(
+            f"{name} is {layer!r}, not a module or a function; "
+            "pass instances, such as nn.ReLU(), and unpack a list with *"
+        )
+    if hasattr(layer, "_parameters"):
+        raise ArgumentError(
+            f"{name} is PyTorch's {type(layer).__name__}, which cannot take cenote's tensors; "
+            "use cenote.nn's layer, or convert the whole network with cenote.from_torch"
+        )
+    return Function(layer)
+
+
 class ModuleList(Module):
     """Modules named "0", "1" and so on. A plain list in an attribute works as well."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
+    def __init__(self, modules: Iterable[Layer] = ()) -> None:
         self.extend(modules)
 
-    def _add(self, name: str, module: Module) -> None:
-        if not isinstance(module, Module):
-            raise ArgumentError(
-                f"{type(self).__name__}: layer {name} is {module!r}, not a module; "
-                "pass instances, such as nn.ReLU(), and unpack a list with *"
-            )
-        vars(self)[name] = module
+    def _add(self, name: str, module: Layer) -> None:
+        vars(self)[name] = _as_module(module, f"{type(self).__name__}: layer {name}")
 
     def _names(self) -> list[str]:
         return [name for name, value in vars(self).items() if isinstance(value, Module)]
 
-    def append(self, module: Module) -> Self:
+    def append(self, module: Layer) -> Self:
         """Add a module at the end."""
         number = len(self)
         while str(number) in vars(self):  # a slice keeps its layers' numbers
@@ -42,7 +69,7 @@ class ModuleList(Module):
         self._add(str(number), module)
         return self
 
-    def extend(self, modules: Iterable[Module]) -> Self:
+    def extend(self, modules: Iterable[Layer]) -> Self:
         """Add modules at the end."""
         for module in modules:
             self.append(module)
@@ -59,7 +86,7 @@ class ModuleList(Module):
             return Sequential({name: vars(self)[name] for name in self._names()[index]})
         return vars(self)[self._name(index)]
 
-    def __setitem__(self, index: int | str, module: Module) -> None:
+    def __setitem__(self, index: int | str, module: Layer) -> None:
         self._add(index if isinstance(index, str) else self._name(index), module)
 
     def __delitem__(self, index: int | str) -> None:
@@ -76,9 +103,9 @@ class ModuleList(Module):
 
 
 class Sequential(ModuleList):
-    """Layers applied one after another. A dict or keywords give them names."""
+    """Layers, or any callables, applied one after another. A dict or keywords give them names."""
 
-    def __init__(self, /, *layers: Module | Mapping[str, Module], **named: Module) -> None:
+    def __init__(self, /, *layers: Layer | Mapping[str, Layer], **named: Layer) -> None:
         for layer in layers:
             if isinstance(layer, Mapping):
                 self._add_named(layer)
@@ -86,7 +113,7 @@ class Sequential(ModuleList):
                 self.append(layer)
         self._add_named(named)
 
-    def _add_named(self, layers: Mapping[str, Module]) -> None:
+    def _add_named(self, layers: Mapping[str, Layer]) -> None:
         for name, layer in layers.items():
             if hasattr(self, name) or "." in name:
                 raise ArgumentError(f"Sequential: a layer cannot be called {name!r}; rename it")
@@ -98,6 +125,8 @@ class Sequential(ModuleList):
             layer = layers.pop()
             if layers and _fuse(layer, layers[-1]):
                 x = layer(x, activation=layers.pop()._op())  # type: ignore[attr-defined]
+            elif isinstance(layer, Flatten) and _wants_channels_first(layers[::-1], x):
+                x = layer(x.transpose(0, 3, 1, 2))
             else:
                 x = layer(x)
         return x
@@ -111,7 +140,8 @@ class Sequential(ModuleList):
             elif isinstance(layer, Flatten):
                 is_flat = (layer.start_dim, layer.end_dim) == (1, -1)
             elif isinstance(layer, Linear):
-                if channels and is_flat and layer.in_features % channels == 0:
+                fits = channels and layer.in_features % channels == 0
+                if fits and is_flat and not layer._pytorch_image:
                     yield layer.weight, Layout(channels, layer.weight.shape, layer.weight.shape)
                 channels = 0
             elif any(True for _ in layer.parameters()):
@@ -124,6 +154,13 @@ def _in_order(module: Module) -> Iterator[Module]:
             yield from _in_order(layer)
     else:
         yield module
+
+
+def _wants_channels_first(layers: list[Module], x: Any) -> bool:
+    """Whether a zoo model's head comes next, as when it is put together again from its children."""
+    parts = (part for layer in layers for part in _in_order(layer) if not isinstance(part, Dropout))
+    reader = next(parts, None)
+    return isinstance(reader, Linear) and reader._pytorch_image == x.shape[1:]
 
 
 def _fuse(first: Module, second: Module) -> bool:

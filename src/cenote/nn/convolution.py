@@ -29,6 +29,9 @@ def _initial(shape: Shape, biases: int, bias: bool) -> tuple[Parameter, Paramete
 class Linear(Module):
     """`cenote.linear`, with `weight` as (out_features, in_features)."""
 
+    # For a zoo layer whose columns stay in PyTorch's C, H, W order: the (H, W, C) that it reads.
+    _pytorch_image: Shape | None = None
+
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features = whole(in_features, "Linear: in_features")
         self.out_features = whole(out_features, "Linear: out_features")

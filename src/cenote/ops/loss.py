@@ -175,10 +175,10 @@ class CrossEntropy(Loss):
         wanted, count = self._wanted(logits, target, weight)
         logarithms = logits.apply(LogSoftmax(last))
         total = wanted.sum([last])
-        # The test on `total` keeps a batch of only ignored labels from sending back 0 / 0.
         share = self._averaged(dy.reshape((*dy.shape, 1)), count)
-        d_logits = (logarithms.apply(Exp()) * total - wanted) * dy.lift(0).where(
-            total.equals(0), share
+        # An ignored row's softmax may be NaN, and a batch of only such rows has a count of 0.
+        d_logits = dy.lift(0).where(
+            total.equals(0), (logarithms.apply(Exp()) * total - wanted) * share
         )
         d_target = logarithms * share * (self.smoothing - 1)
         d_target = d_target if weight is None else d_target * weight

@@ -4,6 +4,7 @@ Python locks each module by itself. Two threads that enter a package by differen
 half-made ones, or an error about a deadlock.
 """
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -14,19 +15,43 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-# The holder may be waiting for a module that this thread imports, or be gone after a fork.
+# The holder may be waiting for a module that this thread imports.
 _PATIENCE_SECONDS = 10
 
 _lock = threading.RLock()
 
 
 def import_in_turn(name: str) -> ModuleType:
-    acquired = _lock.acquire(timeout=_PATIENCE_SECONDS)
+    lock = _lock
+    acquired = lock.acquire(timeout=_PATIENCE_SECONDS)
     try:
         return importlib.import_module(name)
     finally:
         if acquired:
-            _lock.release()
+            lock.release()
+
+
+def _before_fork() -> None:
+    """Let another thread finish its import: the child would wait for that module for ever."""
+    _lock.acquire(timeout=_PATIENCE_SECONDS)
+
+
+def _after_fork_in_parent() -> None:
+    with contextlib.suppress(RuntimeError):  # the wait ran out
+        _lock.release()
+
+
+def _after_fork_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )
 
 
 def lazily(

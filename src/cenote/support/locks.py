@@ -1,8 +1,12 @@
 """Locks that a forked child finds free, whichever thread of its parent held them."""
 
+import functools
 import os
 import threading
 import weakref
+from typing import TYPE_CHECKING, Any, TypeVar
+
+T = TypeVar("T")
 
 _locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
@@ -22,6 +26,17 @@ class Lock:
 
     def __reduce__(self) -> tuple[object, ...]:
         return Lock, ()
+
+
+class cached_property(functools.cached_property[T]):
+    """Without the lock that Python 3.11 holds, for all instances, while it computes one value."""
+
+    if not TYPE_CHECKING:
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def _free_others() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from cenote.ops import Op
 from cenote.ops.movement import Reshape
 from cenote.runtime.eager import compile_graph
 from cenote.spec import Spec, is_float
+from cenote.support.locks import cached_property
 
 
 def _without_reshapes(value: Value) -> Value:
@@ -68,6 +68,6 @@ class Derivative:
         self.shapes = [value.shape for value in self._graph.inputs]
         self.computes = bool(outputs)
 
-    @functools.cached_property
+    @cached_property
     def executable(self) -> Executable:
         return compile_graph(self._graph, self.device, self._threads)

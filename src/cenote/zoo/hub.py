@@ -33,14 +33,32 @@ def _download(repository: str) -> Path:
 
     url = hub.hf_hub_url(repository, _FILE)
     try:
-        # A download retries for a long time before it admits that there is no network.
-        hub.get_hf_file_metadata(url, token=False, timeout=10)
-        return Path(hub.hf_hub_download(repository, _FILE, token=False))
+        try:
+            hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+        except Exception as error:
+            # The client would retry for half a minute, which helps only where a hub can be reached.
+            if type(error).__name__ == "ConnectError":
+                raise
+        return Path(hub.hf_hub_download(repository, _FILE))
     except Exception as error:  # its own, its HTTP client's and the disk's share no base
-        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        if hub.constants.HF_HUB_OFFLINE:
-            reason = "HF_HUB_OFFLINE is set"
+        problem = "HF_HUB_OFFLINE is set. Unset it" if hub.constants.HF_HUB_OFFLINE else _why(error)
         raise DownloadError(
-            f"cannot download the weights of {repository}: {reason}. Try again with a network "
-            f"connection, or fetch {url} elsewhere and pass the file as weights= (or --weights)"
+            f"cannot download the weights of {repository}: {problem}, or fetch {url} elsewhere "
+            "and pass the file as weights= (or --weights)"
         ) from error
+
+
+def _why(error: BaseException) -> str:
+    """What went wrong, and what to do about it."""
+    for cause in (error, error.__cause__):
+        if status := getattr(getattr(cause, "response", None), "status_code", None):
+            if status in (401, 403):
+                return f"the hub refused with {status}. Set HF_TOKEN to a token that it accepts"
+            busy = status in (408, 429) or status >= 500
+            return (
+                f"the hub answered {status}. {'Try again later' if busy else 'Check HF_ENDPOINT'}"
+            )
+    reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    if isinstance(error, OSError) and error.errno:
+        return f"{reason}. Set HF_HOME to a writable folder with room"
+    return f"{reason}. Try again with a network connection"

@@ -29,6 +29,8 @@ class PooledClassifier(nn.Module):
         self.features = features
         self.avgpool = nn.AdaptiveAvgPool2d(side)
         self.classifier = classifier
+        first = next(layer for layer in classifier.modules() if isinstance(layer, nn.Linear))
+        first._pytorch_image = (side, side, first.in_features // side**2)
 
     def forward(self, x: Tensor) -> Any:
         return self.classifier(flatten_channels_first(self.avgpool(self.features(x))))

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cenote import nn
-from cenote.functional.activation import hardsigmoid, relu
 from cenote.tensor import Tensor
 from cenote.zoo.layers import PooledClassifier, conv_norm
 
@@ -52,9 +51,10 @@ class SqueezeExcite(nn.Module):
         self.avgpool = nn.AdaptiveAvgPool2d(1)
         self.fc1 = nn.Conv2d(channels, squeezed, 1)
         self.fc2 = nn.Conv2d(squeezed, channels, 1)
+        self.activation, self.scale_activation = nn.ReLU(), nn.Hardsigmoid()
 
     def forward(self, x: Tensor) -> Any:
-        return x * hardsigmoid(self.fc2(relu(self.fc1(self.avgpool(x)))))
+        return x * self.scale_activation(self.fc2(self.activation(self.fc1(self.avgpool(x)))))
 
 
 class InvertedResidual(nn.Module):

@@ -3,7 +3,6 @@
 from typing import Any
 
 from cenote import nn
-from cenote.functional.activation import relu
 from cenote.functional.movement import concat
 from cenote.tensor import Tensor
 from cenote.zoo.layers import flatten_channels_first
@@ -13,12 +12,16 @@ class Fire(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         narrow = outputs // 8
         self.squeeze = nn.Conv2d(inputs, narrow, 1)
+        self.squeeze_activation = nn.ReLU()
         self.expand1x1 = nn.Conv2d(narrow, outputs // 2, 1)
+        self.expand1x1_activation = nn.ReLU()
         self.expand3x3 = nn.Conv2d(narrow, outputs // 2, 3, padding=1)
+        self.expand3x3_activation = nn.ReLU()
 
     def forward(self, x: Tensor) -> Any:
-        x = relu(self.squeeze(x))
-        return concat([relu(self.expand1x1(x)), relu(self.expand3x3(x))], axis=-1)
+        x = self.squeeze_activation(self.squeeze(x))
+        first = self.expand1x1_activation(self.expand1x1(x))
+        return concat([first, self.expand3x3_activation(self.expand3x3(x))], axis=-1)
 
 
 class SqueezeNet(nn.Module):

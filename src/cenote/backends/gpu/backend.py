@@ -1,7 +1,5 @@
 """The GPU backend's face: one adapter, and the passes that lead to its dispatches."""
 
-import threading
-
 from cenote import passes
 from cenote.backends import registry
 from cenote.backends.gpu import adapters, kernels  # noqa: F401  (it registers the rules)
@@ -13,8 +11,9 @@ from cenote.backends.protocol import WeightStore
 from cenote.errors import UnsupportedError
 from cenote.graph import Graph
 from cenote.spec import FLOAT64, Array, DType
+from cenote.support.locks import Lock
 
-_opening = threading.Lock()
+_opening = Lock()
 _devices: dict[str, Device] = {}
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from cenote.backends.gpu import adapters
 from cenote.backends.gpu.memory import Block, Pool
 from cenote.errors import DeviceError, UnsupportedError
 from cenote.spec import Array, Spec
+from cenote.support.locks import Lock
 
 # What WebGPU guarantees. Asking for no more keeps every shader portable.
 MAX_BINDINGS = 8
@@ -52,7 +52,7 @@ class Device:
 
     def __init__(self, adapter: Any, name: str) -> None:
         self.name, self._wgpu = name, adapters.import_wgpu()
-        self._lock, self._process = threading.RLock(), os.getpid()
+        self._lock, self._process = Lock(), os.getpid()
         self._is_lost, self._pending, self._pending_bytes = False, 0, 0
         self.counts: Counter[str] = Counter()
         self.features = {feature for feature in adapters.FEATURES if feature in adapter.features}

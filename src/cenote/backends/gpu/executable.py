@@ -1,6 +1,5 @@
 """Dispatches with their pipelines built and their weights uploaded. A run is one submission."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from cenote.backends.protocol import Step, WeightStore
 from cenote.backends.steps import describe_node
 from cenote.graph import Node
 from cenote.spec import Array
+from cenote.support.locks import cached_property
 from cenote.support.lru import Lru
 
 # A model always gets the same buffers from the pool. An op in training meets several sets of them.
@@ -148,7 +148,7 @@ class GpuExecutable:
             blocks = self._borrow(inputs, len(inputs))
             return self._device.time([self._bind(blocks, len(inputs))])[0]
 
-    @functools.cached_property
+    @cached_property
     def steps(self) -> list[Step]:
         return [_describe(node, [self._dispatches[i] for i in span]) for node, span in self._nodes]
 
