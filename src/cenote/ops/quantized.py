@@ -7,14 +7,19 @@ sum is rounded by itself, never fused, which makes the results the same on every
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cenote.ops.arithmetic import Maximum, Minimum
 from cenote.ops.base import Op
 from cenote.ops.convolution import Conv
 from cenote.ops.elementwise import Elementwise
+from cenote.ops.reduction import Max, Min
 from cenote.spec import CODES, FLOAT32, INT32, Array, DType, Spec
+
+if TYPE_CHECKING:
+    from cenote.ops.term import Term
 
 
 def saturate(x: Array, zero: Array) -> Any:
@@ -46,6 +51,16 @@ class Quantize(Encoding):
 
     def function(self, x: Array, scale: Array, zero: Array) -> Any:
         return saturate(x / scale, zero)
+
+
+def quantized_on_its_range(x: Term) -> list[Term]:
+    """uint8 codes, and the scale and zero point that just span 0 and all of `x`."""
+    axes = tuple(range(x.ndim))
+    low = x.apply(Min(axes)).reshape(()).apply(Minimum(), 0)
+    scale = (x.apply(Max(axes)).reshape(()).apply(Maximum(), 0) - low) / 255
+    scale = scale.where(scale > 0, 1)
+    zero = (-low).apply(Quantize(), scale, x.constant(np.zeros((), np.uint8)))
+    return [x.apply(Quantize(), scale, zero), scale, zero]
 
 
 @dataclass(frozen=True)

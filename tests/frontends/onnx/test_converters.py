@@ -106,14 +106,3 @@ def test_float16_computes_in_float32_and_keeps_its_dtype():
     text = "g (float16[2] x) => (float16[2] y) { a = Mul(x, w) \n y = Div(a, w) }"
     x = np.array([300, -2], np.float16)
     assert_same(run_here(model_of(text, w=np.full(2, 1000, np.float16)), x), [x], 0)
-
-
-@pytest.mark.parametrize(
-    ("op", "gates"), [("LSTM<", 4), ("GRU<", 3), ("GRU<linear_before_reset=1, ", 3)]
-)
-def test_recurrent_layers_equal_onnx_runtime(op, gates):
-    call = f'{op}hidden_size=5, direction="bidirectional">(x, w, r, b, lengths, h)'
-    text = f"g (float[T,2,3] x, int32[2] lengths) => (float[] y, float[] z) {{ y, z = {call} }}"
-    weights = {"w": noise(2, 5 * gates, 3), "r": noise(2, 5 * gates, 5), "b": noise(2, 10 * gates)}
-    model, inputs = model_of(text, h=noise(2, 2, 5), **weights), (noise(4, 2, 3), np.int32([2, 4]))
-    assert_same(run_here(model, *inputs), run_in_peer(model, *inputs))

@@ -6,6 +6,7 @@ from cenote.selftest.cases import (  # noqa: F401  (each adds its makers to the 
     movement,
     pooling,
     quantized,
+    recurrent,
     reduction,
 )
 from cenote.selftest.cases.table import MAKERS, Case, cases_of, graph_of

@@ -23,12 +23,11 @@ from cenote.frontends.onnx.converters.windows import forward_window
 from cenote.graph import Constant
 from cenote.ops import Term
 from cenote.ops.activation import Clip
-from cenote.ops.arithmetic import Maximum, Minimum, Mul, Round
+from cenote.ops.arithmetic import Mul, Round
 from cenote.ops.convolution import Conv
 from cenote.ops.logic import Cast
 from cenote.ops.movement import Slice
-from cenote.ops.quantized import Center, ConvInteger, Dequantize, Quantize
-from cenote.ops.reduction import Max, Min
+from cenote.ops.quantized import Center, ConvInteger, Dequantize, Quantize, quantized_on_its_range
 from cenote.spec import CODES, FLOAT32, FLOAT64, INT32, DType
 
 UINT8 = np.dtype(np.uint8)
@@ -97,12 +96,7 @@ def dequantize(
 
 @converts("DynamicQuantizeLinear")
 def dynamic_quantize(x: Term) -> list[Term]:
-    axes = tuple(range(x.ndim))
-    low = x.apply(Min(axes)).reshape(()).apply(Minimum(), 0)
-    scale = (x.apply(Max(axes)).reshape(()).apply(Maximum(), 0) - low) / 255
-    scale = scale.where(scale > 0, 1)
-    zero = (-low).apply(Quantize(), scale, or_zero(None, UINT8))
-    return [x.apply(Quantize(), scale, zero), scale, zero]
+    return quantized_on_its_range(x)
 
 
 def dequantized_bias(bias: Term | None, x_scale: Term, weight_scale: Term) -> Term | None:

@@ -62,6 +62,8 @@ class _Writer:
     def add(self, node: Node, wanted: dict[Value, str]) -> None:
         assert isinstance(node.op, Native)
         inputs = [self.name_of(x, node.op.op_type) for x in node.inputs]
+        for position in node.op.omitted:
+            inputs.insert(position, "")
         place = len(self.proto.node)
         outputs = [wanted.get(y, f"%{place}.{y.index}") for y in node.outputs]
         self._names.update(zip(node.outputs, outputs, strict=True))

@@ -17,15 +17,21 @@ class Native(Op):
     op_type: str
     attributes: tuple[tuple[str, Any], ...]
     specs: tuple[Spec, ...]
+    omitted: tuple[int, ...] = ()
+    """The places of optional inputs that are left out, in rising order."""
 
     def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
         return self.specs
 
 
 def native_all(
-    op_type: str, specs: Sequence[Spec], *inputs: Term, **attributes: Any
+    op_type: str,
+    specs: Sequence[Spec],
+    *inputs: Term,
+    omitted: tuple[int, ...] = (),
+    **attributes: Any,
 ) -> Sequence[Term]:
-    return apply_all(Native(op_type, tuple(attributes.items()), tuple(specs)), *inputs)
+    return apply_all(Native(op_type, tuple(attributes.items()), tuple(specs), omitted), *inputs)
 
 
 def native(op_type: str, spec: Spec, *inputs: Term, **attributes: Any) -> Term:

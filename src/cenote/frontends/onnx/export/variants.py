@@ -14,6 +14,7 @@ import numpy as np
 from cenote.errors import CenoteError, UnsupportedError
 from cenote.frontends.onnx.export.layers import spell_layer
 from cenote.frontends.onnx.export.native import Native
+from cenote.frontends.onnx.export.recurrent import spell_recurrences
 from cenote.frontends.onnx.export.sizes import STEPS, generalised
 from cenote.frontends.onnx.export.spellings import spell
 from cenote.graph import Constant, Graph, Node, Source, Value, rewrite
@@ -52,7 +53,8 @@ def _layer_or_parts(op: Op, specs: Sequence[Spec], xs: Sequence[Term]) -> Sequen
 
 
 def _spelled(graph: Graph) -> Graph:
-    graph = _respell(sink_transposes(_respell(fold_constants(graph), _layer_or_parts)), spell)
+    graph = spell_recurrences(fold_constants(graph))
+    graph = _respell(sink_transposes(_respell(graph, _layer_or_parts)), spell)
     if lacking := Counter(node.op.name for node in graph.nodes if not isinstance(node.op, Native)):
         listed = ", ".join(f"{name} (×{count})" for name, count in lacking.items())
         raise UnsupportedError(f"save: these ops have no ONNX form: {listed}; leave them out")
