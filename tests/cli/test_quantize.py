@@ -96,3 +96,13 @@ def test_a_refusal_changes_no_file(folder, arguments, message):
 def test_labels_must_be_as_many_as_the_classes(folder):
     (folder / "labels.txt").write_text("ant\nbee\n")
     assert "2 labels for the model's 3 classes" in quantize("--labels", "labels.txt").stderr
+
+
+def test_float64_samples_are_converted(folder, rng):
+    x = rng.random((8, 8, 8, 3))
+    for name, samples in {"wide": x, "narrow": x.astype("float32")}.items():
+        np.save(f"{name}.npy", samples)
+        result = invoke("quantize", "net.onnx", "--samples", f"{name}.npy", "-o", f"{name}.onnx")
+        assert result.exit_code == 0
+    wide, narrow = (cenote.load(f"{name}.onnx")(samples) for name in ("wide", "narrow"))
+    np.testing.assert_array_equal(wide, narrow)

@@ -28,6 +28,29 @@ def test_outputs_are_written_by_name(inputs):
         np.testing.assert_array_equal(outputs["file"], -A)
 
 
+@pytest.mark.parametrize("dtype", ["float64", ">f4", "float16"])
+def test_other_floats_are_converted(dtype):
+    np.save("a.npy", a := A.astype(dtype))
+    assert CliRunner().invoke(app, "run net.onnx a.npy b.npy -o out.npz").exit_code == 0
+    with np.load("out.npz") as outputs:
+        np.testing.assert_array_equal(outputs["file"], -a.astype("float32"), strict=True)
+
+
+def test_integers_are_converted_with_a_note_and_values_that_do_not_fit_are_refused():
+    np.save("a.npy", np.ones((2, 3), "uint8"))
+    with pytest.warns(UserWarning, match="scale them first"):
+        assert CliRunner().invoke(app, "run net.onnx a.npy b.npy").exit_code == 0
+    np.save("a.npy", np.full((2, 3), 1e300))
+    assert (
+        "cannot hold the file's value 1e+300"
+        in CliRunner().invoke(app, "run net.onnx a.npy b.npy").stderr
+    )
+    onnx.save(model_of("g (int32[N] a) => (y) { y = Neg(a) }"), "net.onnx")
+    for values, status in [([1, 2], 0), ([1.0], 0), ([2**31], 1), ([0.5], 1)]:
+        np.save("a.npy", values)
+        assert CliRunner().invoke(app, "run net.onnx a.npy").exit_code == status
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -1,4 +1,6 @@
 import struct
+import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -116,7 +118,6 @@ def test_a_huge_jpeg_is_decoded_smaller(tmp_path, cat, monkeypatch):
         ("page.png", b"<html>", "not an image"),
         ("drawing.jpg", b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
         ("half.jpg", SAMPLE_PHOTO.read_bytes()[:9000], "damaged"),
-        ("phone.HEIC", b"\0\0\0\x18ftypheic", "HEIC"),
         ("vast.ppm", b"P6 90000 90000 255\n", "too many pixels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -135,6 +136,56 @@ def test_a_folder_gives_its_photos_in_order(tmp_path):
         path.touch()
     assert find_photos(tmp_path) == photos
     assert find_photos(others[1]) == [others[1]]
+
+
+def test_linked_folders_are_followed_and_none_is_listed_twice(tmp_path):
+    for name in ("photos/real/a.jpg", "elsewhere/b.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    links = {"alias": "real", "broken": "nowhere", "linked": "../elsewhere", "real/loop": ".."}
+    try:
+        for name, target in links.items():
+            (tmp_path / "photos" / name).symlink_to(target, target_is_directory=True)
+    except OSError:
+        pytest.skip("this user cannot make links")
+    with pytest.warns(UserWarning, match="is left out") as notes:
+        found = find_photos(tmp_path / "photos")
+    assert found == [tmp_path / "photos/linked/b.jpg", tmp_path / "photos/real/a.jpg"]
+    assert len(notes) == 3
+
+
+@pytest.mark.parametrize(
+    ("depth", "kind", "row", "key", "other"),
+    [
+        (2, 0, b"\x60", [1], 170),
+        (4, 0, b"\x12", [1], 34),
+        (8, 0, b"\1\2", [1], 2),
+        (16, 0, b"\1\2\1\3", [258], 1),
+        (16, 2, b"\1\2" * 3 + b"\2\1" * 3, [258] * 3, 2),
+    ],
+)
+def test_a_transparent_key_shows_white_at_any_depth(tmp_path, depth, kind, row, key, other):
+    chunks = {
+        b"IHDR": struct.pack(">II5B", 2, 1, depth, kind, 0, 0, 0),
+        b"tRNS": struct.pack(f">{len(key)}H", *key),
+        b"IDAT": zlib.compress(b"\0" + row),
+        b"IEND": b"",
+    }
+    parts = (len(x).to_bytes(4) + n + x + zlib.crc32(n + x).to_bytes(4) for n, x in chunks.items())
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
+    assert np.asarray(read_image(tmp_path / "a.png")).tolist() == [[[255] * 3, [other] * 3]]
+
+
+def test_heic_is_read_with_its_plugin_and_else_names_it(tmp_path, cat, monkeypatch):
+    import pillow_heif
+
+    pillow_heif.from_pillow(cat).save(tmp_path / "phone.HEIC", quality=90)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pillow_heif", None)
+        patch.delitem(Image.OPEN, "HEIF", raising=False)
+        with pytest.raises(FileError, match="pip install pillow-heif"):
+            read_image(tmp_path / "phone.HEIC")
+    assert distance(read_image(tmp_path / "phone.HEIC"), cat) < 5
 
 
 def test_a_path_without_photos_is_an_error(tmp_path):

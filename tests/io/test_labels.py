@@ -23,6 +23,10 @@ TEXTS = {
     "list": json.dumps(NAMES, indent=1, ensure_ascii=False),
     "object": json.dumps(dict(reversed(list(enumerate(NAMES))))),
     "Keras": json.dumps({number: [f"n{number}", name] for number, name in enumerate(NAMES)}),
+    "class_to_idx": json.dumps({name: n for n, name in sorted(enumerate(NAMES), reverse=True)}),
+    "label2id": json.dumps({"label2id": {name: n for n, name in enumerate(NAMES)}}),
+    "records": json.dumps([{"name": name, "id": n} for n, name in enumerate(NAMES)][::-1]),
+    "printed by Python": repr(dict(enumerate(NAMES))).replace("',", "',\n"),
     "Hugging Face": json.dumps({"model_type": "resnet", "id2label": dict(enumerate(NAMES))}),
 }
 
@@ -35,6 +39,53 @@ def test_labels_read_the_same_however_they_were_saved(tmp_path, text):
     for form in forms:
         path.write_bytes(form)
         assert read_labels(path) == NAMES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            f"2{mark}reptile\n0{mark}bird\n1{mark}fish"
+            for mark in (*",;\t ", ": ", ". ", " - ", " , ")
+        ),
+        *(f"reptile{mark}2\nbird{mark}0\nfish{mark}1" for mark in (*",;\t ", ": ")),
+        'Our classes,\n,\nid,name\n"2","reptile"\n0,bird,,\n\n1,"fish"\n,\n',
+        "```csv\n2.0,reptile\n0.0,bird\n1.0,fish\n```",
+        '{"reptile": "2", "bird": "0", "fish": "1"}',
+        "name;id\nreptile;2\nbird;0\nfish;1",
+    ],
+)
+def test_numbered_rows_give_the_order(tmp_path, text):
+    (tmp_path / "labels").write_text(text)
+    assert read_labels(tmp_path / "labels") == ["bird", "fish", "reptile"]
+
+
+def test_folders_named_by_numbers_keep_torchvisions_order():
+    assert labels.parse_labels('{"0": 0, "1": 1, "10": 2, "2": 3}') == ["0", "1", "10", "2"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["0", "1", "2"],
+        ["digit 0", "digit 1"],
+        ["0 stars", "1 star", "2 stars"],
+        ["1 euro", "2 euros"],
+        ["1,000", "2,000"],
+        ["0-9", "1-5"],
+        ["none", "0 cat", "1 dog"],
+        ["n01440764 tench, Tinca tinca", "n01443537 goldfish"],
+    ],
+)
+def test_names_that_hold_numbers_stay_names(names):
+    assert labels.parse_labels("\n".join(names)) == names
+
+
+def test_symbols_and_short_lists_are_not_mistaken_for_another_encoding(tmp_path):
+    for text in ("+\n-\n*\n/\n%\n$\n#\n@\n", "é\ncoding:cp1252\n", "😀\n猫\n"):
+        for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+            (tmp_path / "labels").write_bytes(text.encode(encoding))
+            assert read_labels(tmp_path / "labels") == text.split()
 
 
 def test_an_old_windows_file_is_read_with_a_warning(tmp_path):
@@ -52,6 +103,10 @@ def test_an_old_windows_file_is_read_with_a_warning(tmp_path):
         ("cut short".encode("utf-16")[:-1], "not text"),
         (b'// classes\n[\n "cat",\n "dog",\n]', "begin as JSON"),
         (b'{"1": "cat", "2": "dog"}', "no key '0'"),
+        (b'{"cat": 0, "dog": 2}', "no class 1"),
+        (b"id,name\n1,cat\n2,dog", "no row 0"),
+        (b"0,cat\nn/a,dog\n2,ant", "'n/a,dog' among them"),
+        (b"0,cat\n0,dog", "no row 1"),
         (b"cat\n" * 100, "larger than"),
     ],
 )

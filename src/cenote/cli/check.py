@@ -35,8 +35,7 @@ def check(
     if inputs and (batch or shapes):
         raise ArgumentError("the INPUT files have their own shapes; leave out --batch and --shape")
     model = load_for_planning(name, weights, device, threads)
-    names = [port.name for port in model.inputs]
-    arrays = read_inputs(inputs, names) if inputs else example_inputs(model, batch, shapes)
+    arrays = read_inputs(inputs, model.inputs) if inputs else example_inputs(model, batch, shapes)
     differences, parting = compare(model, arrays, tolerance)
     rows = [[output, f"{share:.2e}"] for output, share in differences.items()]
     print_table([["output", "difference"], *rows], {"difference"})

@@ -44,7 +44,7 @@ def run(
         require_writable(output)
     model = load(name, device, threads, weights=weights or "pretrained")
     names = [port.name for port in model.inputs]
-    results = model.run(dict(zip(names, read_inputs(inputs, names), strict=True)))
+    results = model.run(dict(zip(names, read_inputs(inputs, model.inputs), strict=True)))
     if output:
         write_outputs(output, results)
     rows = [["output", "type", "least", "greatest"]]

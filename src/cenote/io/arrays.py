@@ -3,6 +3,7 @@
 import os
 import tokenize
 import types
+import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cenote.errors import ArgumentError, FileError
-from cenote.spec import Array, compute_dtype
+from cenote.graph import Port
+from cenote.spec import Array, DType, compute_dtype, is_float
 from cenote.support.files import replacing
 
 
@@ -27,11 +29,12 @@ def _read(path: str) -> Array | dict[str, Array]:
         ) from error
 
 
-def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> list[Array]:
-    """An array for each of `names`, from arguments of the form FILE or NAME=FILE.
+def read_inputs(arguments: Sequence[str], ports: Sequence[Port]) -> list[Array]:
+    """An array for each of `ports`, from arguments of the form FILE or NAME=FILE.
 
     An .npz file gives its arrays by name. Arrays without a name fill the rest, in order.
     """
+    names = [port.name for port in ports]
     named: list[tuple[str, Array]] = []
     unnamed: list[Array] = []
     for argument in arguments:
@@ -57,7 +60,33 @@ def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> list[Array]:
             f"give one array for each of the model's inputs, {names}"
         )
     arrays.update(zip(rest, unnamed, strict=True))
-    return [arrays[name] for name in names]
+    for port in ports:
+        note_unscaled(arrays[port.name].dtype, port)
+    return [converted(arrays[port.name], port) for port in ports]
+
+
+def note_unscaled(dtype: DType, port: Port) -> None:
+    if dtype.kind in "iu" and is_float(port.dtype):
+        warnings.warn(
+            f"input {port.name!r} takes {port.dtype.name}, so the file's {dtype.name} values are "
+            "converted as they are; scale them first if the model expects that",
+            stacklevel=1,
+        )
+
+
+def converted(x: Array, port: Port) -> Array:
+    """`x` in the port's dtype. Floats may be rounded, and nothing else may change."""
+    if x.dtype == port.dtype or x.dtype.kind not in "biuf":
+        return x
+    with np.errstate(all="ignore"):
+        y = x.astype(port.dtype)
+        lost = np.isfinite(x) & ~np.isfinite(y) if is_float(port.dtype) else x != y
+    if lost.any():
+        raise ArgumentError(
+            f"input {port.name!r} takes {port.dtype.name}, which cannot hold the file's value "
+            f"{x[lost][0]}; save values that fit"
+        )
+    return y
 
 
 def write_outputs(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.util
 import io
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,11 +23,11 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 # A closed list, since Pillow hands some other formats to outside programs.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
-_HEIF_SUFFIXES = (".heic", ".heif")  # not readable, but better named than passed over
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "HEIF")
+HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".ppm", ".pgm", ".webp"),
-    *(".tif", ".tiff", ".avif", ".jp2", *_HEIF_SUFFIXES),
+    *(".tif", ".tiff", ".avif", ".jp2", *HEIF_SUFFIXES),
 )
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
 
@@ -44,20 +47,33 @@ def find_photos(path: Path) -> list[Path]:
         raise FileError(f"cannot find {path}; check the path")
     if not os.path.isdir(path):
         return [path]
-    found = sorted(_walk(path))
+    found = files_below(path, _SUFFIXES)
     if not found:
         raise FileError(f"{path} holds no photos; they must end in one of {' '.join(_SUFFIXES)}")
     return found
 
 
-def _walk(top: Path) -> Iterator[Path]:
+def files_below(top: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Sorted, less hidden ones. Links are followed last, and no folder is listed twice."""
+    found: list[Path] = []
     unlisted: list[OSError] = []
-    for folder, folders, files in os.walk(top, onerror=unlisted.append):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        for name in files:
-            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
-                yield Path(folder, name)
-    yield from (Path(error.filename) for error in unlisted)  # reading them will say what is wrong
+    roots, seen = [top], set[str]()
+    for root in roots:
+        for folder, folders, files in os.walk(root, onerror=unlisted.append):
+            if (real := os.path.realpath(folder)) in seen:
+                warnings.warn(f"{folder!r} is left out: it is {real!r} again", stacklevel=1)
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            roots += filter(os.path.islink, (Path(folder, name) for name in folders))
+            for path in (Path(folder, name) for name in files if not name.startswith(".")):
+                if path.name.lower().endswith(suffixes):
+                    found.append(path)
+                elif not path.suffix and not os.path.exists(path):
+                    warnings.warn(f"{str(path)!r} is left out: its link is broken", stacklevel=1)
+    # Reading a folder that cannot be listed will say what is wrong.
+    return sorted([*found, *(Path(error.filename) for error in unlisted)])
 
 
 def read_image(path: str | os.PathLike[str]) -> Image:
@@ -70,11 +86,11 @@ def read_image(path: str | os.PathLike[str]) -> Image:
             image = _open(file)
             if image.width * image.height > _MAX_FULL_SIZE_PIXELS:
                 image.draft(None, _DRAFT_SIZE)
-            image.load()
+            load(image)
             return as_seen(image)
     except PIL.UnidentifiedImageError as error:
-        kind = "HEIC is not supported" if name.lower().endswith(_HEIF_SUFFIXES) else "not an image"
-        raise FileError(f"cannot read {name}: {kind}; use JPEG, PNG, WebP or TIFF") from error
+        reason = why_unread(name) or "it is not an image; use JPEG, PNG, WebP or TIFF"
+        raise FileError(f"cannot read {name}: {reason}") from error
     except PIL.Image.DecompressionBombError as error:
         raise FileError(f"cannot read {name}: it has too many pixels; shrink it first") from error
     except MemoryError:
@@ -88,7 +104,7 @@ def _open(file: io.BufferedReader) -> Image:
     import PIL.Image
     from PIL.JpegImagePlugin import JpegImageFile
 
-    start = file.peek(4)
+    start = file.peek(8)
     if not start.startswith(_JPEG_START):
         return PIL.Image.open(file, formats=known_formats(start))
     # Pillow's bound on pixels is below a phone's 200 million, and we decode those at an eighth.
@@ -105,7 +121,28 @@ def known_formats(start: bytes) -> list[str]:
     PIL.Image.preinit()
     if not start.startswith((_JPEG_START, b"\x89PNG")):
         PIL.Image.init()
+    if start[4:8] == b"ftyp":
+        with contextlib.suppress(ImportError):
+            importlib.import_module("pillow_heif").register_heif_opener()
     return [kind for kind in _FORMATS if kind in PIL.Image.OPEN]
+
+
+def why_unread(name: str) -> str:
+    """What to install, if that is why Pillow does not know the file."""
+    lacks = name.lower().endswith(HEIF_SUFFIXES) and not importlib.util.find_spec("pillow_heif")
+    return "HEIC needs a plugin; install it with: pip install pillow-heif" if lacks else ""
+
+
+def load(image: Any) -> None:
+    """Decode it. Pillow brings a PNG's pixels to 8 bits, but not its transparent key."""
+    layout = image.tile[0].args if image.format == "PNG" and image.tile else None
+    image.load()
+    if (key := image.info.get("transparency")) is None:
+        return
+    if layout == "RGB;16B":
+        image.info["transparency"] = tuple(value >> 8 for value in key)
+    elif layout in ("L;2", "L;4") and key < (levels := 1 << int(layout[-1])):
+        image.info["transparency"] = key * 255 // (levels - 1)
 
 
 def as_seen(image: Image) -> Image:
@@ -114,7 +151,10 @@ def as_seen(image: Image) -> Image:
 
     turn = upright_turn(image)
     if image.mode.startswith("I") or image.mode == "F":
-        image = PIL.Image.fromarray(_to_8_bits(np.asarray(image)))
+        grey = np.asarray(image)
+        shown = _to_8_bits(grey)
+        shown[grey == image.info.get("transparency", np.nan)] = 255
+        image = PIL.Image.fromarray(shown)
     elif image.mode == "CMYK" and image.info.get("icc_profile"):
         image = _through_profile(image)
     elif image.has_transparency_data:

@@ -1,21 +1,36 @@
 """Lists of class names, however they were saved."""
 
+import ast
+import contextlib
 import json
 import math
 import os
 import re
 import unicodedata
 import warnings
+from typing import Any
 
 from cenote.errors import FileError
 
 MAX_BYTES = 64 << 20
 
-# A terminal's colours, the padding of fixed-width exports, and DOS's end of file.
-_NOISE = re.compile(r"\x1b\[[0-9;]*m|\0+(?=[\r\n]|\Z)|\x1a\Z")
+# A terminal's colours, the padding of fixed-width exports, DOS's end of file, Markdown's fences.
+_NOISE = re.compile(r"\x1b\[[0-9;]*m|\0+(?=[\r\n]|\Z)|\x1a\Z|^```\w*\r?$", re.MULTILINE)
 _JSON_START = re.compile(r'^[\[{]\s*"\w', re.MULTILINE)
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+# A class's number before its name, or after it. Only the first marks are sure to part two columns.
+_SURE_MARKS = ",;\t|"
+_NUMBER, _MARK = r'"?(?P<number>\d{1,9})(?:\.0+)?"?', r" *+(?P<mark>[,;\t|:=]|[.)-] |(?<= ))\s*+"
+_ROWS = (
+    re.compile(rf"{_NUMBER}{_MARK}(?P<name>.+)"),
+    re.compile(rf"(?P<name>.*?\S){_MARK}{_NUMBER}"),
+)
+_MAX_HEADINGS = 3
+# Where a JSON object keeps them: Hugging Face's config.json, and torchvision's ImageFolder.
+_MEMBERS = ("id2label", "idx_to_class", "label2id", "class_to_idx")
+# Python's parser needs many times the memory of its text.
+_MAX_PYTHON_CHARACTERS = 1 << 21
 _FIX = "pass a text file of one label a line, or a JSON list"
 
 
@@ -53,40 +68,106 @@ def _decode(raw: bytes, name: str) -> str:
 
 
 def parse_labels(text: str) -> list[str]:
-    """A JSON list, a JSON object from class number to name, or a name on each line with text."""
+    """JSON, or a name on each line with text. Where classes have numbers, those give the order."""
     # Joined files have a byte-order mark at each seam, and pasted ones have no-break spaces.
     text = text.replace("\ufeff", "").replace("\xa0", " ")
     names = _from_json(text)
     if names is None:
-        lines = (line.strip() for line in re.split(r"[\r\n]+", text))
-        names = [name for line in lines if (name := _unquoted(line).strip())]
+        lines = [line for line in map(str.strip, re.split(r"[\r\n]+", text)) if _unquoted(line)]
+        names = _from_rows(lines) or list(map(_unquoted, lines))
     return [unicodedata.normalize("NFC", name.strip()) for name in names]
 
 
 def _unquoted(line: str) -> str:
     """A spreadsheet quotes a name that holds a comma."""
     match = _QUOTED.fullmatch(line)
-    return match[1].replace('""', '"') if match else line
+    return (match[1].replace('""', '"') if match else line).strip()
+
+
+def _in_order(pairs: list[tuple[int, str]]) -> list[str] | None:
+    """The names, if their numbers count from 0 with none left out."""
+    names = dict(pairs)
+    whole = pairs and names.keys() == set(range(len(pairs)))
+    return [names[number] for number in range(len(pairs))] if whole else None
+
+
+def _from_rows(lines: list[str]) -> list[str] | None:
+    """The names of a table that has a column of numbers, below any title and header."""
+    lines = [row for line in lines if (row := line.strip(_SURE_MARKS + " "))]
+    problem = ""
+    for pattern in _ROWS:
+        found = [pattern.fullmatch(_unquoted(line)) for line in lines]
+        rows = [row for row in found if row]
+        if len(rows) < 2:
+            continue
+        others = [index for index, row in enumerate(found) if not row]
+        strays = [i for count, i in enumerate(others) if i > count or i >= _MAX_HEADINGS]
+        pairs = [(int(row["number"]), _unquoted(row["name"])) for row in rows]
+        is_table = all(row["mark"] and row["mark"] in _SURE_MARKS for row in rows)
+        # "digit 0", "digit 1" are names, and so are "0 stars", "1 star", "2 stars".
+        has_names = len({name for _, name in pairs}) > 0.9 * len(pairs) and not others
+        if (is_table or has_names) and not strays and (names := _in_order(pairs)):
+            return names
+        is_table &= len(rows) > len(strays) and not all(name[:1].isdigit() for _, name in pairs)
+        if is_table and pattern is _ROWS[0]:
+            gap = min(set(range(len(pairs) + 1)) - {number for number, _ in pairs})
+            problem = f"{lines[strays[0]]!r} among them" if strays else f"no row {gap}"
+    if problem:
+        raise FileError(
+            f"the labels are numbered rows with {problem}; "
+            "number the classes from 0, each once, or leave the numbers out"
+        )
+    return None
 
 
 def _from_json(text: str) -> list[str] | None:
+    names = _literal(text)
+    if isinstance(names, list):
+        records = [list(x.values()) if isinstance(x, dict) else x for x in names]
+        pairs = [pair for record in records if (pair := _numbered(record))]
+        return (len(pairs) == len(names) and _in_order(pairs)) or list(map(_name, names))
+    if not isinstance(names, dict):
+        return None
+    names = next((names[key] for key in _MEMBERS if isinstance(names.get(key), dict)), names)
+    keyed = {str(key): name for key, name in names.items()}
+    pairs = [(int(n[1]), name) for name in keyed if (n := re.fullmatch(_NUMBER, str(keyed[name])))]
+    by_name = len(pairs) == len(keyed) and ("0" not in keyed or type(keyed["0"]) is int)
+    if by_name and (ordered := _in_order(pairs)):
+        return ordered
+    numbers = [str(number) for number in range(len(names))]
+    if missing := [number for number in numbers if number not in keyed]:
+        lack = f"key {missing[0]!r}"
+        if by_name:
+            lack = f"class {min(set(range(len(names))) - {number for number, _ in pairs})}"
+        raise FileError(
+            f"the labels are a JSON object with no {lack}; "
+            "number the classes from 0, or use a JSON list"
+        )
+    return [_name(keyed[number]) for number in numbers]
+
+
+def _literal(text: str) -> Any:
+    """The value of JSON, or of a list or dict as Python prints it."""
     try:
-        names = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
+        if len(text) < _MAX_PYTHON_CHARACTERS and text.lstrip().startswith(("[", "{")):
+            with contextlib.suppress(
+                ValueError, SyntaxError, TypeError, RecursionError, MemoryError
+            ):
+                return ast.literal_eval(text.strip())
         if _JSON_START.search(text, 0, 200):
             raise FileError(f"the labels begin as JSON, but are not ({error}); {_FIX}") from error
         return None
-    if isinstance(names, dict) and isinstance(names.get("id2label"), dict):
-        names = names["id2label"]  # Hugging Face's config.json
-    if isinstance(names, dict):
-        numbers = [str(number) for number in range(len(names))]
-        if missing := [number for number in numbers if number not in names]:
-            raise FileError(
-                f"the labels are a JSON object with no key {missing[0]!r}; "
-                "number the classes from 0, or use a JSON list"
-            )
-        names = [names[number] for number in numbers]
-    if not isinstance(names, list):
-        return None
-    # Keras pairs each name with an id: ["n01440764", "tench"].
-    return [str(name[-1] if isinstance(name, list) and name else name) for name in names]
+
+
+def _numbered(record: Any) -> tuple[int, str] | None:
+    """The number and the name of [2, "reptile"], or of the values of {"id": 2, "name": ...}."""
+    fields = record if isinstance(record, list | tuple) else ()
+    numbers, names = [x for x in fields if type(x) is int], [x for x in fields if type(x) is str]
+    return (numbers[0], names[-1]) if len(numbers) == 1 and names else None
+
+
+def _name(entry: Any) -> str:
+    """Keras pairs each name with an id: ["n01440764", "tench"]."""
+    return str(entry[-1] if isinstance(entry, list) and entry else entry)

@@ -11,7 +11,7 @@ from PIL import Image
 from cenote.errors import ArgumentError, FileError
 from cenote.graph import Savable
 from cenote.io.arrays import read_inputs
-from cenote.io.images import find_photos, read_image
+from cenote.io.images import files_below, find_photos, read_image
 from cenote.runtime.model import Model, outputs_of
 from cenote.spec import Array
 from cenote.zoo.photos import ImageInput, imagenet_labels
@@ -28,8 +28,7 @@ def find_samples(path: Path) -> list[Path]:
     try:
         return find_photos(path)
     except FileError:
-        files = path.rglob("*") if os.path.isdir(path) else ()
-        if arrays := sorted(f for f in files if holds_arrays(f) and not f.name.startswith(".")):
+        if os.path.isdir(path) and (arrays := files_below(path, _ARRAYS)):
             return arrays
         raise
 
@@ -50,7 +49,7 @@ def read_samples(
     photos: list[Array] = []
     for file in files:
         if holds_arrays(file):
-            yield tuple(read_inputs([str(file)], [port.name for port in model.inputs]))
+            yield tuple(read_inputs([str(file)], model.inputs))
             continue
         try:
             image = read_image(file)
