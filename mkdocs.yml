@@ -46,6 +46,7 @@ nav:
   - Reference:
       - performance.md
       - cli.md
+      - precision.md
       - limits.md
       - ops.md
       - API:

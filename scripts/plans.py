@@ -19,6 +19,7 @@ from cenote.compiling import module_source
 from cenote.nn import Parameter
 from cenote.spec import FLOAT32, Spec
 from cenote.zoo.catalog import find, names
+from cenote.zoo.creation import build
 
 PINNED = Path(__file__).resolve().parents[1] / "tests" / "plans.txt"
 HEADER = """\
@@ -47,9 +48,10 @@ def cache_of(kibibytes):
         pretend(usual)
 
 
-def _one_row_of_weights(parameter):
-    row = np.random.default_rng(0).standard_normal(parameter.shape[-1], np.float32)
-    return np.broadcast_to(row, parameter.shape)
+def _overlapping_weights(parameter):
+    """Noise that takes no time to draw and no room, since its rows overlap."""
+    noise = np.random.default_rng(0).standard_normal(sum(parameter.shape), np.float32)
+    return np.lib.stride_tricks.as_strided(noise, parameter.shape, noise.strides * parameter.ndim)
 
 
 def _unpacked(lowering, value, form, spec, fill):
@@ -61,12 +63,13 @@ def steps_of(name):
     with (
         cache_of(1024),
         mock.patch.object(backend, "current_target", return_value=AVX512),
-        mock.patch.object(Parameter, "_draw", _one_row_of_weights),
+        mock.patch.object(Parameter, "_draw", _overlapping_weights),
         mock.patch.object(Lowering, "prepared", _unpacked),
     ):
-        source = module_source(find(name).build(1000).eval(), [PHOTO], copy=False)
+        source = module_source(build(find(name), 1000).eval(), [PHOTO], copy=False)
         lowered = backend.lower(source.graph([PHOTO]), 1, {})
-    for node, calls in lowered.steps:
+    for node, numbers in lowered.steps:
+        calls = (lowered.calls[number] for number in numbers)
         kernels = (str(inner.kernel) for call in calls for inner in call.innermost)
         # A tile's size is a matter of tuning, and a window's is the model's own.
         kinds = dict.fromkeys(re.sub(r",? [\d×]+( channels)?$", "", kernel) for kernel in kernels)

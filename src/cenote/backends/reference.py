@@ -56,7 +56,7 @@ class Interpreter:
 
 
 class ReferenceBackend:
-    precisions = ("float32",)
+    precisions = ("float32", "strict")
 
     def describe(self) -> dict[str, str]:
         return {"engine": f"NumPy {np.__version__}", "use": "defines every op; slow"}

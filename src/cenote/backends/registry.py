@@ -20,7 +20,7 @@ from cenote.support.importing import import_in_turn
 T = TypeVar("T")
 
 DEVICES = ("cpu", "gpu", "reference")
-PRECISIONS = ("float32", "float16", "bfloat16")
+PRECISIONS = ("float32", "strict", "float16", "bfloat16")
 
 _kernels: dict[tuple[str, type[Op], str], Any] = {}
 

@@ -35,11 +35,12 @@ def bench(
     as_json: options.Json = False,
     device: options.Device = "cpu",
     threads: options.Threads = None,
+    precision: options.Precision = "float32",
 ) -> None:
     """Time a model, whole and layer by layer."""
     import statistics
 
-    model = load_for_planning(name, weights, device, threads)
+    model = load_for_planning(name, weights, device, threads, precision)
     inputs = example_inputs(model, batch, shapes)
     times = _time_calls(lambda: model(*inputs), runs)
     median = statistics.median(times)

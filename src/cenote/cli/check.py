@@ -22,6 +22,7 @@ def check(
     shapes: options.Shapes = None,
     device: options.Device = "cpu",
     threads: options.Threads = None,
+    precision: options.Precision = "float32",
 ) -> None:
     """Run a model on a device and on the reference, and name the first layer where they part.
 
@@ -34,7 +35,7 @@ def check(
         raise ArgumentError(f"--tolerance {tolerance} is no bound; use a number such as 1e-3")
     if inputs and (batch or shapes):
         raise ArgumentError("the INPUT files have their own shapes; leave out --batch and --shape")
-    model = load_for_planning(name, weights, device, threads)
+    model = load_for_planning(name, weights, device, threads, precision)
     arrays = read_inputs(inputs, model.inputs) if inputs else example_inputs(model, batch, shapes)
     differences, parting = compare(model, arrays, tolerance)
     rows = [[output, f"{share:.2e}"] for output, share in differences.items()]

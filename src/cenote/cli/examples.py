@@ -15,12 +15,18 @@ if TYPE_CHECKING:
     from cenote.spec import Array, Shape
 
 
-def load_for_planning(model: str, weights: Path | None, device: str, threads: int | None) -> Model:
+def load_for_planning(
+    model: str, weights: Path | None, device: str, threads: int | None, precision: str
+) -> Model:
     """A zoo model's plan does not depend on its weights, so none are downloaded."""
     from cenote.loading import load, names_a_file
 
     return load(
-        model, device, threads, weights=weights or ("pretrained" if names_a_file(model) else None)
+        model,
+        device,
+        threads,
+        precision,
+        weights=weights or ("pretrained" if names_a_file(model) else None),
     )
 
 

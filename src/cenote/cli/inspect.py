@@ -15,9 +15,10 @@ def inspect(
     as_json: options.Json = False,
     device: options.Device = "cpu",
     threads: options.Threads = None,
+    precision: options.Precision = "float32",
 ) -> None:
     """Show a model's layers as they will run: shapes, work, kernels, and what was fused."""
-    model = load_for_planning(name, weights, device, threads)
+    model = load_for_planning(name, weights, device, threads, precision)
     inputs = example_inputs(model, batch, shapes)
     plan = model.plan_for(*inputs)
     if as_json:

@@ -13,6 +13,12 @@ Threads = Annotated[
     int | None,
     typer.Option("--threads", help="How many CPU threads to use.", show_default="all that it may"),
 ]
+Precision = Annotated[
+    str,
+    typer.Option(
+        "--precision", help="float32; strict for plain sums; bfloat16 on a CPU, float16 on a GPU."
+    ),
+]
 Weights = Annotated[
     Path | None,
     typer.Option("--weights", metavar="FILE", help="A safetensors file for a zoo model."),

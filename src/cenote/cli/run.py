@@ -29,6 +29,7 @@ def run(
     weights: options.Weights = None,
     device: options.Device = "cpu",
     threads: options.Threads = None,
+    precision: options.Precision = "float32",
 ) -> None:
     """Run a model on arrays from files, and list its outputs."""
     from cenote.io.arrays import read_inputs, write_outputs
@@ -42,7 +43,7 @@ def run(
             raise ArgumentError(f"--output {output} would overwrite {path}; choose another file")
     if output:
         require_writable(output)
-    model = load(name, device, threads, weights=weights or "pretrained")
+    model = load(name, device, threads, precision, weights=weights or "pretrained")
     names = [port.name for port in model.inputs]
     results = model.run(dict(zip(names, read_inputs(inputs, model.inputs), strict=True)))
     if output:

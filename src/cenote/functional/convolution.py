@@ -3,14 +3,17 @@
 import functools
 from typing import Any
 
+import numpy as np
+
 from cenote.backends import get_backend
 from cenote.chunked import is_lazy
-from cenote.errors import ArgumentError
+from cenote.errors import ArgumentError, UnsupportedError
 from cenote.functional.layouts import from_channels_last, to_channels_last
 from cenote.functional.operands import as_input
 from cenote.ops.convolution import Conv, Convolution, ConvTranspose
 from cenote.ops.linear import Linear
-from cenote.spec import Shape
+from cenote.passes.exactness import is_handmade
+from cenote.spec import Shape, is_float
 from cenote.tensor import Tensor
 from cenote.tensor.dispatch import apply, as_operand
 from cenote.tensor.products import matmul
@@ -32,15 +35,18 @@ def conv(
     *,
     layout: str = "channels_last",
     device: str | None = None,
+    precision: str = "float32",
 ) -> Any:
     """Convolution (strictly, cross-correlation) over any number of spatial axes.
 
     `x` is (N, *spatial, C) and `weight` (out, *kernel, C / groups). With "channels_first" they are
     (N, C, *spatial) and (out, C / groups, *kernel). `padding` is a number, one number or one
     (before, after) pair an axis, "valid", "same" or "same_lower". A Dask `x` gives a lazy result.
+    With `precision="strict"`, every result is a plain sum of its own window, which can be slower.
     """
     x, weight = _operands("conv", x, weight, layout, device)
-    arguments = (x.shape[1:-1], weight.shape[1:-1], stride, padding, dilation, groups)
+    strict = _is_strict("conv", precision, weight)
+    arguments = (x.shape[1:-1], weight.shape[1:-1], stride, padding, dilation, groups, strict)
     try:
         op = _conv_op(*arguments)
     except TypeError:  # a list or an array is no key for the cache
@@ -60,11 +66,13 @@ def conv_transpose(
     *,
     layout: str = "channels_last",
     device: str | None = None,
+    precision: str = "float32",
 ) -> Any:
     """Transposed convolution: the adjoint of `conv` with the same weight and arguments.
 
     `weight` is (C, *kernel, out / groups), or (C, out / groups, *kernel) with "channels_first".
     `padding` is cut from the result, and `output_padding` is added at the end of each axis.
+    `precision` is as in `conv`.
     """
     name = "conv_transpose"
     x, weight = _operands(name, x, weight, layout, device)
@@ -84,7 +92,8 @@ def conv_transpose(
             f"{name}: output_padding={output_padding!r} is too large; "
             f"keep it below stride={stride!r} or dilation={dilation!r}"
         )
-    op = ConvTranspose(window, per_axis(groups, 1, f"{name}: groups")[0])
+    (groups,) = per_axis(groups, 1, f"{name}: groups")
+    op = ConvTranspose(window, groups, _is_strict(name, precision, weight))
     return from_channels_last(_convolve(op, x, weight, bias, device), layout, device)
 
 
@@ -108,6 +117,20 @@ def _convolve(op: Convolution, x: Any, weight: Any, bias: Any, device: str | Non
     return windows.convolve(op, x, weights, device)
 
 
+def _is_strict(caller: str, precision: str, weight: Any) -> bool:
+    """A call's plan serves any weights, so this is the one place that can look at them."""
+    if not isinstance(precision, str) or precision not in ("float32", "strict"):
+        raise ArgumentError(
+            f"{caller}: precision={precision!r} is unknown; use 'float32' or 'strict'"
+        )
+    try:
+        array = weight._data if isinstance(weight, Tensor) else weight
+    except UnsupportedError:  # a compiled model computes them, and they could be anything
+        return True
+    is_floats = isinstance(array, np.ndarray) and is_float(array.dtype)
+    return precision == "strict" or (is_floats and is_handmade(array))
+
+
 def _optional(bias: Any) -> tuple[Any, ...]:
     return () if bias is None else (bias,)
 
@@ -126,7 +149,7 @@ def _operands(caller: str, x: Any, weight: Any, layout: str, device: str | None)
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def _conv_op(
-    sizes: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, groups: Any
+    sizes: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, groups: Any, strict: bool
 ) -> Conv:
     window = make_window("conv", sizes, kernel, stride, padding, dilation)
-    return Conv(window, per_axis(groups, 1, "conv: groups")[0])
+    return Conv(window, per_axis(groups, 1, "conv: groups")[0], strict)

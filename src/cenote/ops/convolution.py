@@ -32,6 +32,8 @@ MAX_PHASES = 2**16
 class Convolution(Op):
     window: Window
     groups: int = 1
+    strict: bool = False
+    """Whether each result must be a plain sum of its own window, whatever else would be faster."""
 
     @property
     def sizes(self) -> Shape:
@@ -46,7 +48,8 @@ class Convolution(Op):
         return tuple(axis.length for axis in self.window)
 
     def details(self) -> str:
-        return describe(self.window) + (f" groups {self.groups}" if self.groups > 1 else "")
+        groups = f" groups {self.groups}" if self.groups > 1 else ""
+        return describe(self.window) + groups + " strict" * self.strict
 
     def _check(self, role: str, spec: Spec, middle: Shape) -> None:
         self.require(is_float(spec.dtype), f"{role} is {spec.dtype}; cast it to a float dtype")
@@ -131,7 +134,7 @@ class Conv(Convolution):
         self, dy: Term, y: Term, x: Term, weight: Term, bias: Term | None = None
     ) -> Sequence[Term]:
         return [
-            dy.apply(ConvTranspose(self.window, self.groups), weight),
+            dy.apply(ConvTranspose(self.window, self.groups, self.strict), weight),
             x.apply(ConvWeightGrad(self.window, self.groups), dy),
             *_bias_gradient(dy, bias),
         ]
@@ -180,7 +183,7 @@ class ConvTranspose(Convolution):
         self, dx: Term, x: Term, y: Term, weight: Term, bias: Term | None = None
     ) -> Sequence[Term]:
         return [
-            dx.apply(Conv(self.window, self.groups), weight),
+            dx.apply(Conv(self.window, self.groups, self.strict), weight),
             dx.apply(ConvWeightGrad(self.window, self.groups), y),
             *_bias_gradient(dx, bias),
         ]

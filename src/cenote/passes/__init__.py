@@ -5,13 +5,14 @@ from collections.abc import Callable
 from cenote.graph import Graph, Node
 from cenote.passes.affine import fold_affine
 from cenote.passes.constants import fold_constants
+from cenote.passes.exactness import mark_strict
 from cenote.passes.expansion import expand
 from cenote.passes.fusion import fuse
 from cenote.passes.layout import sink_transposes
 from cenote.passes.patterns import recognize
 from cenote.passes.pooling_first import pool_first
 
-__all__ = ["fuse", "simplify"]
+__all__ = ["fuse", "mark_strict", "simplify"]
 
 
 def simplify(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:

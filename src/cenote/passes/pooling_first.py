@@ -15,6 +15,7 @@ def pool_first(graph: Graph) -> Graph:
             isinstance(pool, AvgPool)
             and layer is not None
             and isinstance(layer.op, Conv)
+            and not layer.op.strict
             and all(axis.is_identity for axis in layer.op.window)
             and len(graph.users[node.inputs[0]]) == 1
             and pool.axes == tuple(range(1, y.ndim - 1))

@@ -17,6 +17,7 @@ from cenote.settings import cache_folder, get_threads
 
 
 def lower(graph: Graph, threads: int, weights: WeightStore, precision: str = "float32") -> Lowering:
+    graph = passes.mark_strict(graph, everywhere=precision == "strict")
     graph = passes.simplify(graph, lambda node: not registry.lacking("cpu", node))
     registry.require_support(graph, "cpu")
     target = current_target()
@@ -31,7 +32,7 @@ class CpuBackend:
 
     @property
     def precisions(self) -> tuple[str, ...]:
-        return ("float32", "bfloat16") if "bf16" in current_target().extensions else ("float32",)
+        return ("float32", "strict", *["bfloat16"] * ("bf16" in current_target().extensions))
 
     def describe(self) -> dict[str, str]:
         import llvmlite.binding as llvm

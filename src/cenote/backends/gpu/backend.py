@@ -20,7 +20,7 @@ _devices: dict[str, Device] = {}
 class GpuBackend:
     """Raises `DeviceError` if there is no such adapter. It is opened when it is first needed."""
 
-    precisions = ("float32", "float16")
+    precisions = ("float32", "strict", "float16")
 
     def __init__(self, index: int) -> None:
         self._adapter, self._name = adapters.adapter_at(index), adapters.name_of(index)
@@ -38,6 +38,8 @@ class GpuBackend:
     def compile(
         self, graph: Graph, threads: int, weights: WeightStore, precision: str = "float32"
     ) -> GpuExecutable:
+        if precision == "strict":
+            graph = passes.mark_strict(graph, everywhere=True)
         graph = passes.simplify(graph, lambda node: not registry.lacking("gpu", node))
         registry.require_support(graph, "gpu")
         for value in (*graph.inputs, *(y for node in graph.nodes for y in node.outputs)):

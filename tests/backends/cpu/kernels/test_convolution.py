@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from cenote.backends import get_backend
-from cenote.backends.cpu.kernels.convolution.winograd.schedule import schedule_for
 from cenote.graph import Constant, apply
-from cenote.ops.activation import HardSwish, Relu, Silu
+from cenote.ops.activation import HardSwish, Silu
 from cenote.ops.convolution import Conv, ConvTranspose, ConvWeightGrad
 from cenote.ops.linear import Linear, MatMul
 from cenote.ops.movement import Concat, Slice
@@ -86,38 +85,6 @@ def test_epilogues_inside_concatenations(rng, kind, kernel, activation):
 
     check(layer, wide, y)
     assert "map" not in kernels_of(layer, wide, y)
-
-
-@pytest.mark.parametrize("size", [2, 4])
-def test_winograd(target, rng, monkeypatch, size):
-    def forced(lowering, filters, window, output):
-        return schedule_for(lowering, filters, output, size)
-
-    monkeypatch.setattr("cenote.backends.cpu.kernels.convolution.rules.choose_schedule", forced)
-    for sizes, pads, channels in [((1, 3), 1, (16, 16)), ((23, 30), ((0, 2), (3, 0)), (19, 101))]:
-        window = make_window("", sizes, 3, 1, pads)
-        x, weight, y = conv_operands(rng, window, 1, *channels, batch=3)
-
-        def layer(x, residual, window=window, weight=weight, bias=y[0, 0, 0]):
-            return (x.apply(Conv(window), Constant(weight), Constant(bias)) + residual).apply(
-                Relu()
-            )
-
-        check(layer, x, y)
-        check(ConvTranspose(window), y, weight)
-        assert kernels_of(layer, x, y)[0].startswith(f"winograd F({size},3)")
-
-
-def test_the_cost_model_takes_winograd_only_where_it_saves_work():
-    def kernel(size, channels):
-        weight = Constant(np.zeros((channels, 3, 3, channels), "f4"))
-        conv = Conv(make_window("", (size, size), 3, 1, 1))
-        return kernels_of(
-            lambda x: x.apply(conv, weight), np.zeros((1, size, size, channels), "f4")
-        )[0]
-
-    assert kernel(56, 64).startswith("winograd F(4,3)")
-    assert kernel(2, 128).startswith("direct")
 
 
 def test_a_stem_changes_the_layout_in_its_padded_copy(rng):

@@ -10,13 +10,18 @@ from cenote.backends.cpu.chains.links import (
     layer_of,
     row_axis,
 )
-from cenote.backends.cpu.kernels.convolution.winograd.schedule import is_plain_3x3
+from cenote.backends.cpu.codegen.dots import Dot
+from cenote.backends.cpu.kernels.convolution.layer import Layer as Convolution
+from cenote.backends.cpu.kernels.convolution.methods import cheapest
+from cenote.backends.cpu.kernels.convolution.packing import Filters
 from cenote.backends.cpu.target import BYTES_PER_CYCLE, Target, cache_bytes
 from cenote.graph import Constant, Node
 from cenote.ops.convolution import Conv
 from cenote.spec import FLOAT32
 from cenote.window import Axis, ceil_div
 
+# The figures here are for AMD's Zen 5, which does two vector multiply-adds in a cycle.
+PRODUCTS_A_CYCLE = 2
 # What a layer costs in each band before it does any work, and what a wait for all threads costs.
 CALL_CYCLES = 600
 BARRIER_CYCLES = 3000
@@ -42,11 +47,11 @@ class Layer(NamedTuple):
         cycles, weights, patch_rows = 2 * y.spec.size / lanes, 0, 1
         if isinstance(op, Conv):
             weight = node.inputs[1]
-            weights, products = weight.spec.nbytes, node.flops / 4 / lanes
-            plain = is_plain_3x3(op.window)
-            if plain and weight.dtype == FLOAT32 and op.groups == 1 and weight.shape[-1] >= 16:
-                weights, products, patch_rows = 4 * weights, products / 2.5, 4  # Winograd
-            cycles += products / (2 if weight.dtype.itemsize == 1 else 1)
+            dot = Dot.BYTES if weight.dtype.itemsize == 1 else Dot.PLAIN
+            filters = Filters.of(weight, op)._replace(dot=dot)
+            method = cheapest(Convolution(target, filters, op.window, y.shape[0], op.strict))
+            cycles += method.cycles / PRODUCTS_A_CYCLE
+            weights, patch_rows = method.weight_bytes, method.patch_rows
         return cls(row_axis(op), y.shape[1], cycles, reads, y.spec.nbytes, weights, patch_rows)
 
 

@@ -1,6 +1,7 @@
 """Convolutions and matrix products."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cenote.frontends.onnx.converters.operands import (
     channels_first,
@@ -28,6 +29,8 @@ def kernel_of(x: Term, weight: Term, declared: Sequence[int]) -> Sequence[int]:
 
 def _convolve(op: Convolution, x: Term, weight: Term, bias: Term | None) -> Term:
     operands = [channels_last(weight)] if bias is None else [channels_last(weight), bias]
+    # Weights that come with each call could be handmade, and nothing looks at them in time.
+    op = replace(op, strict=not isinstance(weight, Constant))
     return channels_first(channels_last(x).apply(op, *operands))
 
 

@@ -19,6 +19,7 @@ from cenote.backends.cpu.kernels.convolution.pointwise import padded, windows_of
 from cenote.backends.cpu.kernels.convolution.tiles import Tile
 from cenote.backends.cpu.kernels.copying import copy, fill
 from cenote.backends.cpu.lowering import Lowering
+from cenote.backends.cpu.target import Target
 from cenote.spec import INT64, is_float
 from cenote.window import Window, ceil_div
 
@@ -84,10 +85,10 @@ class Grouped(Kernel):
         return f"grouped {self.pixels}×{self.lanes}"
 
 
-def has_narrow_groups(lowering: Lowering, filters: Filters, window: Window) -> bool:
+def has_narrow_groups(target: Target, filters: Filters, window: Window) -> bool:
     if not (window and filters.depth and is_float(filters.dtype)):
         return False
-    lanes, width = lowering.target.lanes(filters.dtype), filters.inputs
+    lanes, width = target.lanes(filters.dtype), filters.inputs
     fits = width == filters.outputs and width >= WAYS and lanes % width == 0
     return fits and filters.groups > 1 and filters.groups * width >= lanes
 

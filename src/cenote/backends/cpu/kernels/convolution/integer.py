@@ -10,13 +10,11 @@ from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen.dots import LEAST_LANES, Dot, byte_inputs
 from cenote.backends.cpu.kernels.convolution.depthwise import slides
 from cenote.backends.cpu.kernels.convolution.epilogue import Output
+from cenote.backends.cpu.kernels.convolution.layer import in_two_dimensions
+from cenote.backends.cpu.kernels.convolution.methods import is_stem
+from cenote.backends.cpu.kernels.convolution.operands import copy_with_slack
 from cenote.backends.cpu.kernels.convolution.packing import Filters
-from cenote.backends.cpu.kernels.convolution.rules import (
-    convolve,
-    copy_with_slack,
-    in_two_dimensions,
-    is_stem,
-)
+from cenote.backends.cpu.kernels.convolution.rules import convolve
 from cenote.backends.cpu.kernels.elementwise import streamable
 from cenote.backends.cpu.kernels.mapping import map_views
 from cenote.backends.cpu.lowering import Lowering, lowers

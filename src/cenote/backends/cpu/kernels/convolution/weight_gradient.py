@@ -12,8 +12,9 @@ from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen import Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.convolution.depthwise import depthwise_gradient, slides
+from cenote.backends.cpu.kernels.convolution.layer import in_two_dimensions
+from cenote.backends.cpu.kernels.convolution.operands import channel_rows
 from cenote.backends.cpu.kernels.convolution.pointwise import padded, windows_of
-from cenote.backends.cpu.kernels.convolution.rules import channel_rows, in_two_dimensions
 from cenote.backends.cpu.kernels.convolution.tiles import Tile, Totals
 from cenote.backends.cpu.kernels.copying import copy, fill
 from cenote.backends.cpu.kernels.reduction import reduce_views

@@ -1,11 +1,13 @@
-"""3×3 convolution at stride 1 with a quarter of the multiplications, or 4/9 of them.
+"""Convolution with a fraction of the multiplications: a quarter of them for a 3×3 kernel.
 
-The output is cut into *patches* of m × m pixels. Each patch's inputs are transformed into
-(m + 2)² *planes*; each plane is an ordinary matrix product with transformed filters; and the
-products are transformed back. A chunk of patches goes through all three while it is in cache.
+The output is cut into *patches* of a few pixels a side. Each patch's inputs are transformed into
+*planes*; each plane is an ordinary matrix product with transformed filters; and the products are
+transformed back. A chunk of patches goes through all three while it is in cache.
+
+A dilated layer is plain ones on interleaved grids, which only moves a patch's pixels apart. A
+strided one is a plain one with a smaller kernel, whose channels are those of the input's phases.
 """
 
-from cenote.backends.cpu.kernels.convolution.winograd.calls import winograd
-from cenote.backends.cpu.kernels.convolution.winograd.schedule import choose_schedule
+from cenote.backends.cpu.kernels.convolution.winograd.calls import offers
 
-__all__ = ["choose_schedule", "winograd"]
+__all__ = ["offers"]

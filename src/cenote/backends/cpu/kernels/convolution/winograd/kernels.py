@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cenote.backends.cpu.codegen import Count, Index, Pointer, Val
+from cenote.backends.cpu.codegen import F32, MASK, Count, Index, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue
 from cenote.backends.cpu.kernels.convolution.tiles import (
@@ -12,6 +12,7 @@ from cenote.backends.cpu.kernels.convolution.tiles import (
     accumulate,
 )
 from cenote.backends.cpu.kernels.convolution.winograd.matrices import (
+    Form,
     Matrix,
     evaluate,
     interpolate,
@@ -19,39 +20,54 @@ from cenote.backends.cpu.kernels.convolution.winograd.matrices import (
 )
 from cenote.spec import FLOAT32, INT64
 
+# The least of the usual no-data marks is -9999. This much in squares makes a patch a suspect.
+SUSPECT_ENERGY = 9000.0**2
+
 
 def _both_ways(
     apply: Callable[[Matrix, Sequence[Val]], list[Val]],
-    matrix: Matrix,
+    down: Matrix,
+    across: Matrix,
     load: Callable[[int, int], Val],
 ) -> list[list[Val]]:
-    """`matrix @ X @ matrix.T`, as a list of columns."""
-    size = len(matrix[0])
-    rows = [apply(matrix, [load(i, j) for j in range(size)]) for i in range(size)]
-    return [apply(matrix, column) for column in zip(*rows, strict=True)]
+    """`down @ X @ across.T`, as a list of columns."""
+    height, width = len(down[0]), len(across[0])
+    rows = [apply(across, [load(i, j) for j in range(width)]) for i in range(height)]
+    return [apply(down, column) for column in zip(*rows, strict=True)]
+
+
+def locate(k: KernelBuilder, patch: Val, outputs: Sequence[Index]) -> list[Val]:
+    """A patch's image, and the row and column of its first result. The next are a dilation on."""
+    image, *place = k.unravel(patch, k["patches"])
+    corner = [image]
+    for at, size, dilation in zip(place, outputs, k["dilations"], strict=True):
+        block, grid = k.unravel(at, [0, dilation])
+        corner.append(block * size * dilation + grid)
+    return corner
 
 
 @dataclass(frozen=True)
 class FilterTransform(Kernel):
-    """From (blocks, 3, 3, panel) to (blocks, planes, panel). A unit is a piece of one block."""
+    """From (blocks, taps, panel) to (blocks, planes, panel). A unit is a piece of one block."""
 
-    size: int
+    form: Form
     lanes: int
 
     def emit(self, k: KernelBuilder) -> None:
-        panel, piece, side = k["panel"], k["piece"], self.size + 2
+        panel, piece, form = k["panel"], k["piece"], self.form
         with k.units() as unit:
             block, index = k.unravel(unit, [0, k.ceil_div(panel, piece)])
             with k.loop(index * piece, k.minimum((index + 1) * piece, panel), self.lanes) as offset:
-                source: Pointer = k["source"] + (block * 9 * panel + offset)
-                target = k["target"] + (block * side * side * k["plane"] + offset)
+                source: Pointer = k["source"] + (block * form.taps * panel + offset)
+                target = k["target"] + (block * form.planes * k["plane"] + offset)
 
                 def load(i: int, j: int) -> Val:
-                    return (source + k.index((3 * i + j) * panel)).load(self.lanes)
+                    return (source + k.index((i * form.columns.taps + j) * panel)).load(self.lanes)
 
-                for j, column in enumerate(_both_ways(evaluate, matrices(self.size).filter, load)):
+                down, across = (matrices(line).filter for line in form)
+                for j, column in enumerate(_both_ways(evaluate, down, across, load)):
                     for i, value in enumerate(column):
-                        (target + (i * side + j) * k["plane"]).store(value)
+                        (target + (i * form.columns.points + j) * k["plane"]).store(value)
 
     def __str__(self) -> str:
         return "winograd filters"
@@ -59,35 +75,64 @@ class FilterTransform(Kernel):
 
 @dataclass(frozen=True)
 class InputTransform(Kernel):
-    """A unit is one patch. On its own, it serves layers whose threads share one chunk."""
+    """A unit is one patch. On its own, it serves layers whose threads share one chunk.
 
-    size: int
+    Each phase of a stride gives one run of the planes' channels.
+    """
+
+    form: Form
     lanes: int
+    short_run: int | None
+    """The length of a run that does not fill a vector. The next run overwrites the rest."""
 
     def emit(self, k: KernelBuilder) -> None:
         with k.units() as patch:
             self.transform(k, patch, k["planes"] + patch * k["patch_pitch"])
 
     def transform(self, k: KernelBuilder, patch: Val, planes: Pointer) -> None:
-        side = self.size + 2
-        image, *place = k.unravel(patch, k["patches"])
-        top, left = (at * self.size - before for at, before in zip(place, k["before"], strict=True))
-        pixels = k.stack(INT64, side * side + 8)
-        columns = k.iota(8) + left
-        with k.loop(side, nonempty=True) as row:
-            start = k["x"] + k.dot([image, top + row, left], k["x_strides"])
-            inside = columns.within(k["sizes"][1]) & (top + row).within(k["sizes"][0])
-            pointers = (start + k.iota(8) * k["x_strides"][2]).where(inside, k["zeros"])
-            (pixels + row * side).store_pointer(pointers)
-        with k.loop(0, k["inputs"], self.lanes, nonempty=True) as position:
-            channel = k.minimum(position, k["inputs"] - self.lanes)
+        image, *first = locate(k, patch, [line.outputs for line in self.form])
+        suspect = k.variable(k.const(MASK.times(self.lanes), 0))
+        with k.loop(k["strides"][0] * k["strides"][1], nonempty=True) as phase:
+            offsets = k.unravel(phase, k["strides"])
+            parts = zip(first, k["strides"], offsets, k["before"], strict=True)
+            top, left = (at * stride + offset - before for at, stride, offset, before in parts)
+            pixels = self._pixels(k, image, top, left)
+            with k.loop(0, k["run"], self.lanes, nonempty=True) as position:
+                channel = position if self.short_run else k.minimum(position, k["run"] - self.lanes)
+                energy = self._vector(k, pixels, channel, planes + (phase * k["run"] + channel))
+                suspect.value |= ~(energy < SUSPECT_ENERGY)
+        k["suspects"][patch] = suspect.value.any()
 
-            def load(i: int, j: int) -> Val:
-                return ((pixels + (i * side + j)).follow(FLOAT32) + channel).load(self.lanes)
+    def _pixels(self, k: KernelBuilder, image: Val, top: Val, left: Val) -> Pointer:
+        """A table of where each of the patch's pixels lies. Padding lies in zeros."""
+        height, width = (line.points for line in self.form)
+        pixels = k.stack(INT64, height * width + 8)
+        down, across = (a * b for a, b in zip(k["strides"], k["dilations"], strict=True))
+        columns = k.iota(8) * across + left
+        offsets = columns * k["x_strides"][2]
+        with k.loop(height, nonempty=True) as index:
+            row = top + index * down
+            start = k["x"] + k.dot([image, row], k["x_strides"][:2])
+            inside = columns.within(k["sizes"][1]) & row.within(k["sizes"][0])
+            (pixels + index * width).store_pointer((start + offsets).where(inside, k["zeros"]))
+        return pixels
 
-            for j, column in enumerate(_both_ways(evaluate, matrices(self.size).input, load)):
-                for i, value in enumerate(column):
-                    (planes + channel + (i * side + j) * k["plane_pitch"]).store(value)
+    def _vector(self, k: KernelBuilder, pixels: Pointer, channel: Val, planes: Pointer) -> Val:
+        """Transform one vector of channels, and give the sum of its squares."""
+        width = self.form.columns.points
+        squares = [k.const(F32.times(self.lanes), 0)] * 2
+
+        def load(i: int, j: int) -> Val:
+            pixel = (pixels + (i * width + j)).follow(FLOAT32)
+            x = (pixel + channel).load(self.lanes, self.short_run)
+            squares.append(k.fma(x, x, squares.pop(0)))
+            return x
+
+        down, across = (matrices(line).input for line in self.form)
+        for j, column in enumerate(_both_ways(evaluate, down, across, load)):
+            for i, value in enumerate(column):
+                (planes + (i * width + j) * k["plane_pitch"]).store(value)
+        return squares[0] + squares[1]
 
     def __str__(self) -> str:
         return "winograd input"
@@ -97,11 +142,11 @@ class InputTransform(Kernel):
 class Products(Kernel):
     """A unit is one plane of all the patches, for one block of output channels."""
 
-    size: int
+    form: Form
     tile: Tile
 
     def emit(self, k: KernelBuilder) -> None:
-        plane_count = (self.size + 2) ** 2
+        plane_count = self.form.planes
         with k.units() as unit:
             block, plane = k.unravel(unit, [0, plane_count])
             products = k["products"] + block * plane_count * k["product_pitch"]
@@ -111,7 +156,7 @@ class Products(Kernel):
         self, k: KernelBuilder, planes: Pointer, block: Val, products: Pointer, *wanted: Index
     ) -> None:
         """`wanted` is the first plane and the one after the last."""
-        tile, plane_count = self.tile, (self.size + 2) ** 2
+        tile, plane_count = self.tile, self.form.planes
         for counts in tile.blocks(k, (block + 1).eq(k["blocks"])):
             with k.loop(*wanted, nonempty=True) as plane:
                 weights = k["weights"] + (block * plane_count + plane) * k["panel"]
@@ -128,28 +173,27 @@ class Products(Kernel):
                             (target + (p * tile.width + v * tile.lanes)).store(total.value)
 
     def __str__(self) -> str:
-        return f"winograd F({self.size},3) {self.tile}"
+        return f"winograd {self.form} {self.tile}"
 
 
 @dataclass(frozen=True)
 class OutputTransform(Kernel):
     """A unit is one patch, for one block of output channels."""
 
-    size: int
+    form: Form
     tile: Tile
     epilogue: Epilogue
 
     def emit(self, k: KernelBuilder) -> None:
         with k.units() as unit:
             patch, block = k.unravel(unit, [0, k["blocks"]])
-            products = k["products"] + block * (self.size + 2) ** 2 * k["product_pitch"]
+            products = k["products"] + block * self.form.planes * k["product_pitch"]
             self.transform(k, patch, block, products + patch * self.tile.width)
 
     def transform(self, k: KernelBuilder, patch: Val, block: Val, products: Pointer) -> None:
         tile, channel = self.tile, block * self.tile.width
         channels = k.minimum(k["outputs"] - channel, tile.width)
-        image, *place = k.unravel(patch, k["patches"])
-        corner = [image, *(at * self.size for at in place)]
+        corner = locate(k, patch, [line.outputs for line in self.form])
         for offset, count in k.vectors(channels, tile.lanes, whole=tile.last % tile.lanes == 0):
             self._finish(k, products + offset, corner, channel + offset, count)
 
@@ -157,27 +201,29 @@ class OutputTransform(Kernel):
         self, k: KernelBuilder, products: Pointer, corner: Sequence[Val], channel: Val, count: Count
     ) -> None:
         lanes, (_, top, left), (_, height, width) = self.tile.lanes, corner, k["lengths"]
+        (rows, columns), (down, across) = self.form, k["dilations"]
         pitch: Val = k["product_pitch"]
 
         def load(i: int, j: int) -> Val:
-            return (products + (i * (self.size + 2) + j) * pitch).load(lanes)
+            return (products + (i * columns.points + j) * pitch).load(lanes)
 
         bias = self.epilogue.bias(k, channel, lanes, count)
-        results = k.stack(FLOAT32, self.size * self.size * lanes)
-        for j, column in enumerate(_both_ways(interpolate, matrices(self.size).output, load)):
+        results = k.stack(FLOAT32, rows.outputs * columns.outputs * lanes)
+        sums = _both_ways(interpolate, matrices(rows).output, matrices(columns).output, load)
+        for j, column in enumerate(sums):
             for i, value in enumerate(column):
-                (results + (i * self.size + j) * lanes).store(
-                    value if bias is None else value + bias
-                )
+                place = results + (i * columns.outputs + j) * lanes
+                place.store(value if bias is None else value + bias)
         first, (_, row_step, step) = (
             k["first_pixel"] + k.dot(corner, k["pixel_steps"]),
             k["pixel_steps"],
         )
-        with k.loop(k.minimum(height - top, self.size), nonempty=True) as row:
-            for j in range(self.size):
-                with k.when(j == 0 or left + j < width):
-                    total = (results + (row * self.size + j) * lanes).load(lanes)
-                    self.epilogue.store(k, total, first + row * row_step + j * step, channel, count)
+        with k.loop(rows.outputs, nonempty=True) as row, k.when(top + row * down < height):
+            for j in range(columns.outputs):
+                with k.when(left + j * across < width):
+                    total = (results + (row * columns.outputs + j) * lanes).load(lanes)
+                    pixel = first + row * down * row_step + j * across * step
+                    self.epilogue.store(k, total, pixel, channel, count)
 
     def __str__(self) -> str:
         return "winograd output"
@@ -187,10 +233,11 @@ class OutputTransform(Kernel):
 class Winograd(Kernel):
     """A unit is a chunk of patches, for one block of output channels."""
 
-    size: int
+    form: Form
     tile: Tile
     epilogue: Epilogue
-    transforms_input: bool
+    reading: InputTransform | None
+    """None if a call before this one has transformed all the inputs."""
 
     def emit(self, k: KernelBuilder) -> None:
         tile, chunk, blocks = self.tile, k["chunk"], k["blocks"]
@@ -198,17 +245,17 @@ class Winograd(Kernel):
         with k.units() as unit:
             piece, block = k.unravel(unit, [0, blocks])
             first = k.minimum(piece * chunk, k["patch_count"] - chunk)
-            if self.transforms_input:
-                planes = products + (self.size + 2) ** 2 * k["product_pitch"]
+            if self.reading:
+                planes = products + self.form.planes * k["product_pitch"]
                 with k.when(block.eq(0) | unit.eq(k.begin)), k.loop(chunk, nonempty=True) as patch:
                     target = planes + patch * k["patch_pitch"]
-                    InputTransform(self.size, tile.lanes).transform(k, first + patch, target)
+                    self.reading.transform(k, first + patch, target)
             else:
                 planes = k["planes"] + first * k["patch_pitch"]
-            Products(self.size, tile).multiply(k, planes, block, products, 0, (self.size + 2) ** 2)
-            finishing = OutputTransform(self.size, tile, self.epilogue)
+            Products(self.form, tile).multiply(k, planes, block, products, 0, self.form.planes)
+            finishing = OutputTransform(self.form, tile, self.epilogue)
             with k.loop(chunk, nonempty=True) as patch:
                 finishing.transform(k, first + patch, block, products + patch * tile.width)
 
     def __str__(self) -> str:
-        return str(Products(self.size, self.tile))
+        return str(Products(self.form, self.tile))

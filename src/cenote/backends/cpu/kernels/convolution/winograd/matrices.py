@@ -1,7 +1,7 @@
-"""Winograd's F(m, 3): m outputs of a 3-tap filter from m + 2 products.
+"""Winograd's F(m, r): m outputs of a filter of r taps from m + r - 1 products.
 
 `y = output @ ((filter @ g) * (input @ x))`. This is polynomial multiplication by evaluation at
-m + 1 points and at infinity, transposed; the matrices follow from the points.
+m + r - 2 points and at infinity, transposed; the matrices follow from the points.
 """
 
 import functools
@@ -11,12 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from cenote.backends.cpu.codegen import Val
+from cenote.spec import Array
 
 Matrix = Sequence[Sequence[float]]
 
-# Pairs ±p share their even and odd halves, which nearly halves the additions. For F(4, 3), the
-# textbook ±1, ±2 gives about three times the rounding error of these.
-POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, 0.75, -0.75, 1.5, -1.5)}
+# By the number of products. Pairs ±p share their even and odd halves, which nearly halves the
+# additions. For six, the textbook ±1, ±2 gives about three times the rounding error of these.
+POINTS = {
+    4: (0.0, 1.0, -1.0),
+    6: (0.0, 0.75, -0.75, 1.5, -1.5),
+    8: (0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0),
+}
 
 
 class Matrices(NamedTuple):
@@ -25,16 +30,61 @@ class Matrices(NamedTuple):
     output: Matrix
 
 
+class Line(NamedTuple):
+    """The algorithm along one axis. F(1, 1) leaves the axis as it is."""
+
+    outputs: int
+    taps: int
+
+    @property
+    def points(self) -> int:
+        return self.outputs + self.taps - 1
+
+    def __str__(self) -> str:
+        return f"F({self.outputs},{self.taps})"
+
+
+class Form(NamedTuple):
+    rows: Line
+    columns: Line
+
+    @property
+    def planes(self) -> int:
+        return self.rows.points * self.columns.points
+
+    @property
+    def taps(self) -> int:
+        return self.rows.taps * self.columns.taps
+
+    def __str__(self) -> str:
+        return "×".join(map(str, dict.fromkeys(self)))
+
+
 @functools.cache
-def matrices(size: int) -> Matrices:
-    points = POINTS[size]
+def matrices(line: Line) -> Matrices:
+    if line.points == 1:
+        return Matrices([[1.0]], [[1.0]], [[1.0]])
+    points, (size, taps) = POINTS[line.points], line
     others = [[q for q in points if q != p] for p in points]
     # Row i of the input's matrix holds the polynomial that vanishes on all points but the i-th.
     vanishing = [[*np.poly(roots)[::-1], 0.0] for roots in others] + [np.poly(points)[::-1]]
     scales = [np.prod([p - q for q in roots]) for p, roots in zip(points, others, strict=True)]
-    filter = [[p**n / scale for n in range(3)] for p, scale in zip(points, scales, strict=True)]
+    filter = [[p**n / scale for n in range(taps)] for p, scale in zip(points, scales, strict=True)]
+    filter.append([float(n == taps - 1) for n in range(taps)])
     output = [[*(p**n for p in points), float(n == size - 1)] for n in range(size)]
-    return Matrices(np.array(vanishing).tolist(), np.array([*filter, [0, 0, 1]]).tolist(), output)
+    return Matrices(np.array(vanishing).tolist(), np.array(filter).tolist(), output)
+
+
+@functools.cache
+def untransforming(form: Form) -> Array:
+    """The (taps, planes) matrix that takes transformed filters back to what they were."""
+
+    def inverse(line: Line) -> Array:
+        g = np.array(matrices(line).filter)
+        trust = 1 / np.linalg.norm(g, axis=1)  # a plane's rounding error is relative to its size
+        return np.asarray(np.linalg.pinv(g * trust[:, None]) * trust)
+
+    return np.kron(*map(inverse, form)).astype(np.float32)
 
 
 def _combine(terms: Sequence[tuple[float, Val]]) -> Val:
@@ -49,6 +99,8 @@ def _combine(terms: Sequence[tuple[float, Val]]) -> Val:
 
 def evaluate(matrix: Matrix, xs: Sequence[Val]) -> list[Val]:
     """`matrix @ xs` for the input's or the filter's matrix, whose rows for ±p come in pairs."""
+    if len(matrix) == 1:
+        return list(xs)
     results = [_combine(list(zip(matrix[0], xs, strict=True)))]
     for plus, minus in zip(matrix[1:-1:2], matrix[2:-1:2], strict=True):
         columns = list(zip(plus, minus, xs, strict=True))
@@ -60,6 +112,8 @@ def evaluate(matrix: Matrix, xs: Sequence[Val]) -> list[Val]:
 
 def interpolate(matrix: Matrix, xs: Sequence[Val]) -> list[Val]:
     """`matrix @ xs` for the output's matrix, whose columns for ±p come in pairs."""
+    if len(xs) == 1:
+        return list(xs)
     pairs = list(zip(xs[1:-1:2], xs[2:-1:2], strict=True))
     halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
     return [
