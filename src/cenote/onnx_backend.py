@@ -1,8 +1,7 @@
 """cenote as an `onnx.backend.base.Backend`. The module itself can be used as one, too.
 
-Unlike `cenote.load`, it runs models whose shapes depend on their inputs' values: it plans anew
-whenever those values change. Where runtimes depart from the onnx package's own implementation,
-it follows that package: it rounds 16-bit floats after every node, for one.
+It runs what `cenote.load` does. But where runtimes depart from the onnx package's own
+implementation, it follows that package: it rounds 16-bit floats after every node, for one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,10 +13,9 @@ from onnx import helper
 from onnx.backend import base
 
 from cenote.errors import ArgumentError, CenoteError
-from cenote.frontends.onnx import OnnxSource, ValueNeededError, read
+from cenote.frontends.onnx import OnnxSource, read
 from cenote.runtime.arrays import as_array
 from cenote.runtime.model import Model
-from cenote.spec import Array
 
 __all__ = [
     "Backend",
@@ -36,45 +34,19 @@ class BackendRep(base.BackendRep):
     """A prepared model. Get one from `prepare`."""
 
     def __init__(self, source: OnnxSource, device: str, threads: int | None) -> None:
-        self._source, self._options = source, (device, threads)
-        self._latest: tuple[dict[str, Array], Model] = (
-            {},
-            Model(source.literally({}), device, threads),
-        )
+        self._model = Model(source.literally(), device, threads)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or name, for a list of inputs, a dict of them, or just one."""
-        names = [port.name for port in self._source.inputs]
+        names = [port.name for port in self._model.inputs]
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(listed) != len(names):
                 raise ArgumentError(f"run: got {len(listed)} inputs; pass {len(names)}: {names}")
             inputs = dict(zip(names, listed, strict=True))
-        arrays = {name: as_array(value, name) for name, value in inputs.items()}
-        needed = set(self._latest[0])
-        while True:
-            try:
-                outputs = self._model({n: arrays[n] for n in needed if n in arrays}).run(arrays)
-                break
-            except ValueNeededError as error:
-                if error.inputs <= needed:
-                    raise
-                needed |= error.inputs
-        output_names = self._source.output_names
+        outputs, output_names = self._model.run(inputs), self._model.output_names
         record: Callable[..., tuple[Any, ...]] = base.namedtupledict("Outputs", output_names)
         return record(*(outputs[name] for name in output_names))
-
-    def _model(self, wanted: Mapping[str, Array]) -> Model:
-        known, model = self._latest
-        if known.keys() != wanted.keys() or not all(_same(known[n], wanted[n]) for n in known):
-            known = {name: array.copy() for name, array in wanted.items()}
-            model = Model(self._source.literally(known), *self._options)
-            self._latest = known, model
-        return model
-
-
-def _same(a: Array, b: Array) -> bool:
-    return a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes()
 
 
 class Backend(base.Backend):

@@ -32,6 +32,8 @@ class Step:
     """Of the outputs."""
     weight_bytes: int = 0
     """The part of `nbytes` that is constant."""
+    stage: int = 1
+    """Which stage it is in, if the model runs in stages; 0 is between two."""
     emit: Callable[[], str] = field(default=str, repr=False, compare=False)
 
     @property

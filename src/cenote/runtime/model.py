@@ -11,8 +11,9 @@ from cenote.errors import ArgumentError
 from cenote.graph import Port, Savable
 from cenote.runtime.plan import Plan
 from cenote.runtime.planner import Planner
+from cenote.runtime.stages import planner_for
 from cenote.settings import check_threads, get_threads
-from cenote.spec import Array, Spec
+from cenote.spec import Array
 
 
 class Model:
@@ -35,10 +36,9 @@ class Model:
                 "get a Model from cenote.load or cenote.compile"
             )
         check_placement(device, threads, precision)
-        self._planner = Planner(source, device, precision)
+        self._planner = planner_for(source, device, precision)
         self._threads = None if threads is None else check_threads(threads)
-        if source.example is not None:
-            self._planner.plan(tuple(source.example), self.threads)
+        self._planner.prepare(self.threads)
 
     @property
     def device(self) -> str:
@@ -86,7 +86,7 @@ class Model:
 
     def plan_for(self, *inputs: Any) -> Plan:
         """The plan that these inputs get, to print or to profile."""
-        return self._planner.plan(tuple(map(Spec.of, self._planner.arrays(inputs))), self.threads)
+        return self._planner.plan_for(inputs, self.threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as an ONNX file. An interrupted save leaves the old file whole."""

@@ -59,6 +59,14 @@ class Planner:
         with self._planning:
             return self.plans.get(key) or self.plans.put(key, self._compile(specs, threads))
 
+    def prepare(self, threads: int) -> None:
+        """Plan for the source's example, if it has one."""
+        if self.source.example is not None:
+            self.plan(tuple(self.source.example), threads)
+
+    def plan_for(self, inputs: Sequence[Any], threads: int) -> Plan:
+        return self.plan(tuple(map(Spec.of, self.arrays(inputs))), threads)
+
     def run(self, inputs: Sequence[Any], threads: int) -> Sequence[Array]:
         arrays = self.arrays(inputs)
         plan = self.plan(tuple([Spec(x.shape, x.dtype) for x in arrays]), threads)

@@ -106,7 +106,6 @@ def test_missing_and_truncated_files(net, tmp_path):
         ("y = Relu(x, x)", cenote.FileError, "does not take"),
         ("y = MaxPool(x)", cenote.FileError, "kernel_shape"),
         ("y = Relu<colour=1>(x)", cenote.UnsupportedError, "Relu with colour"),
-        ("s = Cast<to=7>(x) \n y = Reshape(x, s)", cenote.UnsupportedError, "values in 'x'"),
         ("y = Reshape(x, big)", cenote.ArgumentError, "node 'y' (Reshape)"),
         ("y = ConstantOfShape(big)", cenote.DeviceError, "GiB"),
         ("y = Expand(x, big)", cenote.DeviceError, "GiB"),

@@ -12,8 +12,9 @@ from cenote.errors import CenoteError, FileError
 from cenote.frontends.onnx.converters import Converter
 from cenote.frontends.onnx.converters.operands import build, folded
 from cenote.frontends.onnx.program import Call, Program
-from cenote.graph import Constant, Graph, Value, named
+from cenote.graph import Constant, Graph, Input, Value, named
 from cenote.ops.logic import Cast
+from cenote.passes.integers import to_integers
 from cenote.spec import FLOAT32, DType, compute_dtype, is_float
 from cenote.support.limits import require_memory
 
@@ -39,6 +40,37 @@ def _cast(value: Value, dtype: DType) -> Value:
     return value if value.dtype == dtype else build(Cast(dtype), value)
 
 
+class blaming:  # a class, as a generator would cost more than many a converter
+    """Errors in this block name the node."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            return
+        node = f"node {self._call.name!r} ({self._call.op_type})"
+        if isinstance(error, CenoteError):
+            error.args = (f"{node}: {error}",)
+        # Converters check what an exporter or a user can get wrong, not all that damage can.
+        elif isinstance(
+            error, ArithmeticError | AttributeError | LookupError | TypeError | ValueError
+        ):
+            raise FileError(f"{node} is malformed ({error}); export the model again") from error
+
+
+def graph_of(
+    program: Program, inputs: Sequence[Input], values: Sequence[Value], *, literal: bool
+) -> Graph:
+    """The graph from `inputs` to the program's outputs, where its own inputs are `values`."""
+    scope = dict(zip(program.inputs, map(Tensor.of, values), strict=True))
+    outputs = convert(program, scope, literal=literal)
+    return to_integers(Graph(inputs, [tensor.declared() for tensor in outputs]))
+
+
 def convert(program: Program, scope: Scope, *, literal: bool) -> list[Tensor]:
     """The program's outputs. `scope` holds its inputs, and gains every value that it names.
 
@@ -47,19 +79,9 @@ def convert(program: Program, scope: Scope, *, literal: bool) -> list[Tensor]:
     """
     scope.update({name: Tensor.of(value) for name, value in program.constants.items()})
     for call in program.calls:
-        try:
-            with named(call.name):
-                results = _call(call, scope, literal)
-                results = [Tensor.of(y.declared()) for y in results] if literal else results
-        except CenoteError as error:
-            error.args = (f"node {call.name!r} ({call.op_type}): {error}",)
-            raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            # Converters check what an exporter or a user can get wrong, not all that damage can.
-            raise FileError(
-                f"node {call.name!r} ({call.op_type}) is malformed ({error}); "
-                "export the model again"
-            ) from error
+        with blaming(call), named(call.name):
+            results = _call(call, scope, literal)
+            results = [Tensor.of(y.declared()) for y in results] if literal else results
         scope.update(pair for pair in zip(call.outputs, results, strict=False) if pair[0])
     return [scope[name] for name in program.outputs]
 

@@ -6,7 +6,7 @@ import functools
 import graphlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,9 @@ import onnx
 from onnx import AttributeProto, defs
 
 from cenote.errors import FileError, UnsupportedError
-from cenote.frontends.onnx.container import array_of
+from cenote.frontends.onnx.container import array_of, dtype_of
 from cenote.frontends.onnx.converters import CONVERTERS, OLDEST_OPSET, Converter
-from cenote.graph import Constant
+from cenote.graph import Constant, Port
 from cenote.spec import Array
 from cenote.support.limits import MAX_NESTING, MAX_NODES
 
@@ -34,13 +34,17 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """A graph, a branch or a function. `captured` names what a branch reads from outside it."""
+    """A graph, a branch or a function. `captured` names what a branch reads from outside it.
+
+    `declared` is what a graph says of its outputs, where it says that they are tensors.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     constants: dict[str, Constant]
     calls: tuple[Call, ...]
     captured: frozenset[str]
+    declared: tuple[Port | None, ...] = ()
 
 
 class _Context(NamedTuple):
@@ -77,6 +81,21 @@ def text(value: str | bytes) -> str:
 def printable(name: str) -> str:
     """A name that is safe to show on a terminal."""
     return name if name.isprintable() else ascii(name)[1:-1]
+
+
+def port_of(item: onnx.ValueInfoProto) -> Port:
+    name, kind = text(item.name), item.type.tensor_type
+    if not item.type.HasField("tensor_type"):
+        raise UnsupportedError(f"input {name!r} is not a tensor; export with tensor inputs only")
+    dtype = dtype_of(kind.elem_type, f"tensor {name!r}")
+    if not kind.HasField("shape"):
+        return Port(name, None, dtype)
+    # Some exporters write a free size as -1 or 0.
+    sizes = [
+        size.dim_value if size.dim_value > 0 else printable(text(size.dim_param)) or "?"
+        for size in kind.shape.dim
+    ]
+    return Port(name, tuple(sizes), dtype)
 
 
 def _names(values: Sequence[str]) -> tuple[str, ...]:
@@ -161,7 +180,9 @@ class Parser:
         constants = {text(t.name): Constant(self._tensor(t)) for t in graph.initializer}
         inputs = [text(item.name) for item in graph.input if text(item.name) not in constants]
         outputs = [text(item.name) for item in graph.output]
-        return self._program(inputs, outputs, constants, graph.node, context)
+        program = self._program(inputs, outputs, constants, graph.node, context)
+        declared = [port_of(y) if y.type.tensor_type.elem_type else None for y in graph.output]
+        return replace(program, declared=tuple(declared))
 
     def _program(
         self,
@@ -268,10 +289,11 @@ class Parser:
 
 def _require_ends(call: Call, schema: _Schema) -> None:
     variadic = schema.max_inputs > MAX_NODES
-    required = call.inputs if variadic else call.inputs[: schema.required_inputs]
+    optional = {"Loop": 2, "Scan": int(schema.version == 8)}.get(call.op_type, 0)  # they come first
+    required = call.inputs[optional : None if variadic else schema.required_inputs]
     optional_roi = call.op_type == "Resize" and call.inputs[:1] != ("",)  # exporters leave it out
     if (
-        not schema.required_inputs <= len(call.inputs) <= schema.max_inputs
+        not schema.required_inputs <= max(len(call.inputs), optional) <= schema.max_inputs
         or not (all(required) or optional_roi)
         or len(call.outputs) > schema.max_outputs
     ):

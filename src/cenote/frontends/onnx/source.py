@@ -2,19 +2,20 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 import onnx
 
 from cenote.errors import ArgumentError, FileError, UnsupportedError
-from cenote.frontends.onnx.container import dtype_of, open_model, take_arrays
-from cenote.frontends.onnx.conversion import Tensor, convert
-from cenote.frontends.onnx.program import Parser, needed_nodes, printable, text
+from cenote.frontends.onnx.container import open_model, take_arrays
+from cenote.frontends.onnx.conversion import graph_of
+from cenote.frontends.onnx.program import Parser, needed_nodes, port_of, text
+from cenote.frontends.onnx.staging import PartSource, cut
 from cenote.frontends.onnx.writing import write
-from cenote.graph import Constant, Graph, Input, Port
-from cenote.passes.integers import to_integers
+from cenote.graph import Graph, Input, Port, Source
+from cenote.runtime.steps import Block, Known
 from cenote.spec import Array, Spec
 from cenote.support.limits import require_memory
 from cenote.support.spilling import spill
@@ -23,45 +24,55 @@ from cenote.support.spilling import spill
 class OnnxSource:
     """`skeleton` is the serialized model without its tensors' data, which are in `arrays`."""
 
+    steps: Block | None
+    """How it runs, if that is in stages."""
+
     def __init__(self, skeleton: bytes, arrays: Sequence[Array]) -> None:
         self.skeleton, self.arrays = skeleton, arrays
         model = onnx.ModelProto.FromString(skeleton)
-        self._program = Parser(model, arrays).parse()
+        self._parse(model)
         declared = {text(item.name): item for item in model.graph.input}
         if len(set(self._program.inputs) - {""}) < len(self._program.inputs):
             raise FileError("the graph's inputs need distinct names; export the model again")
-        self.inputs = tuple(_port(name, declared[name].type) for name in self._program.inputs)
+        self.inputs = tuple(port_of(declared[name]) for name in self._program.inputs)
         self.output_names = self._program.outputs
         self.metadata = {text(entry.key): text(entry.value) for entry in model.metadata_props}
         self.example = _example(self.inputs)
-        self._known: Mapping[str, Array] = {}
         self._literal = False
 
+    def _parse(self, model: onnx.ModelProto) -> None:
+        self._program = Parser(model, self.arrays).parse()
+        self.steps, self._parts = cut(self._program) or (None, [])
+
     def __getstate__(self) -> dict[str, object]:
-        # The program holds converters, which pickle cannot name.
-        return {key: value for key, value in vars(self).items() if key != "_program"}
+        # Programs hold converters, which pickle cannot name.
+        parsed = ("_program", "_parts", "steps")
+        return {key: value for key, value in vars(self).items() if key not in parsed}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        self._program = Parser(onnx.ModelProto.FromString(self.skeleton), self.arrays).parse()
+        self._parse(onnx.ModelProto.FromString(self.skeleton))
 
-    def literally(self, known: Mapping[str, Array]) -> Self:
-        """This source with no example, converting to the letter of ONNX's implementation.
-
-        It takes the inputs in `known` to have those values.
-        """
+    def literally(self) -> Self:
+        """This source with no example, converting to the letter of ONNX's implementation."""
         source = copy.copy(self)
-        source._known, source._literal, source.example = known, True, None
+        source._literal, source.example = True, None
         return source
 
     def graph(self, specs: Sequence[Spec]) -> Graph:
+        if self.steps:
+            raise UnsupportedError(
+                "this needs a model that is one graph, and this one runs in stages, as its shapes "
+                "or branches depend on its data; cut off its post-processing with "
+                "onnx.utils.extract_model"
+            )
         inputs = [Input(spec, port.name) for port, spec in zip(self.inputs, specs, strict=True)]
         for value in inputs:
             require_memory(value.spec, f"input {value.name!r}")
-        scope = {value.name: Tensor.of(value) for value in inputs}
-        scope |= {name: Tensor.of(Constant(array)) for name, array in self._known.items()}
-        outputs = convert(self._program, scope, literal=self._literal)
-        return to_integers(Graph(inputs, [tensor.declared() for tensor in outputs]))
+        return graph_of(self._program, inputs, inputs, literal=self._literal)
+
+    def part(self, number: int, inputs: Sequence[Port], known: Sequence[Known]) -> Source:
+        return PartSource(self._parts[number], inputs, known, self._literal)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         model = onnx.ModelProto.FromString(self.skeleton)
@@ -80,20 +91,6 @@ def _example(ports: Sequence[Port]) -> Sequence[Spec] | None:
             return None
         specs.append(Spec(tuple(1 if isinstance(n, str) else n for n in shape), dtype))
     return specs
-
-
-def _port(name: str, kind: onnx.TypeProto) -> Port:
-    if not kind.HasField("tensor_type"):
-        raise UnsupportedError(f"input {name!r} is not a tensor; export with tensor inputs only")
-    dtype = dtype_of(kind.tensor_type.elem_type, f"input {name!r}")
-    if not kind.tensor_type.HasField("shape"):
-        return Port(name, None, dtype)
-    # Some exporters write a free size as -1 or 0.
-    sizes = [
-        size.dim_value if size.dim_value > 0 else printable(text(size.dim_param)) or "?"
-        for size in kind.tensor_type.shape.dim
-    ]
-    return Port(name, tuple(sizes), dtype)
 
 
 def read(model: str | os.PathLike[str] | onnx.ModelProto) -> OnnxSource:

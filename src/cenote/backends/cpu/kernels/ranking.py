@@ -3,12 +3,18 @@
 import math
 from dataclasses import dataclass
 
-from cenote.backends.cpu.codegen import Pointer, Val
+from cenote.backends.cpu.codegen import Val
+from cenote.backends.cpu.codegen.heaps import Heap
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
 from cenote.ops.indexing import TopK
 from cenote.spec import ALL_DTYPES, INT64
+
+
+def exceeds(a: Val, b: Val) -> Val:
+    """`a > b`, where NaN is larger than any number."""
+    return (a > b) | (a.is_nan() & ~b.is_nan()) if a.type.kind == "f" else a > b
 
 
 @dataclass(frozen=True)
@@ -18,45 +24,25 @@ class Best(Kernel):
     largest: bool
 
     def emit(self, k: KernelBuilder) -> None:
-        heap, count, step = k.scratch(INT64), k["count"], k["inner"]
+        count, step = k["count"], k["inner"]
         with k.units() as unit:
             outer, inner = k.unravel(unit, [0, step])
             row = k["x"] + (outer * k["size"] * step + inner)
+
+            def beats(i: Val, j: Val) -> Val:
+                a, b = row[i * step], row[j * step]
+                return exceeds(a, b) if self.largest else exceeds(b, a)
+
+            heap = Heap(k.scratch(INT64), lambda i, j: beats(j, i) | (~beats(i, j) & (i > j)))
             with k.loop(count, nonempty=True) as i:
-                heap[i] = i
-            with k.loop(count // 2) as i:
-                self._sink(k, row, heap, count // 2 - 1 - i, count)
-            with (
-                k.loop(count, k["size"]) as i,
-                k.when(self._beats(row[i * step], row[heap[0] * step])),
-            ):
-                heap[0] = i
-                self._sink(k, row, heap, k.index(0), count)
+                heap.items[i] = i
+            heap.build(count)
+            with k.loop(count, k["size"]) as i, k.when(beats(i, heap.items[0])):
+                heap.replace_top(i, count)
             with k.loop(count, nonempty=True) as taken:
-                rank = count - 1 - taken
-                place = (outer * count + rank) * step + inner
-                k["positions"][place], k["values"][place] = heap[0], row[heap[0] * step]
-                heap[0] = heap[rank]
-                self._sink(k, row, heap, k.index(0), rank)
-
-    def _beats(self, a: Val, b: Val) -> Val:
-        high, low = (a, b) if self.largest else (b, a)
-        return (high > low) | (high.is_nan() & ~low.is_nan()) if a.type.kind == "f" else high > low
-
-    def _sink(self, k: KernelBuilder, row: Pointer, heap: Pointer, start: Val, size: Val) -> None:
-        def is_worse(i: Val, j: Val) -> Val:
-            a, b = (row[heap[slot] * k["inner"]] for slot in (i, j))
-            return self._beats(b, a) | (~self._beats(a, b) & (heap[i] > heap[j]))
-
-        parent = k.variable(start)
-        with k.forever() as leave_if:
-            left = parent.value * 2 + 1
-            leave_if(left >= size)
-            right = k.minimum(left + 1, size - 1)
-            child = k.select(is_worse(right, left), right, left)
-            leave_if(~is_worse(child, parent.value))
-            heap[child], heap[parent.value] = heap[parent.value], heap[child]
-            parent.value = child
+                worst = heap.pop(count - taken)
+                place = (outer * count + count - 1 - taken) * step + inner
+                k["positions"][place], k["values"][place] = worst, row[worst * step]
 
     def __str__(self) -> str:
         return "heap"

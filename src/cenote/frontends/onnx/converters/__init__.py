@@ -2,6 +2,8 @@
 
 from cenote.frontends.onnx.converters import (  # noqa: F401
     arithmetic,
+    control,
+    counted,
     indexing,
     layers,
     microsoft,

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cenote.errors import ArgumentError, UnsupportedError
-from cenote.graph import Constant, Graph, Input, Value, fold, rewrite
+from cenote.graph import Constant, Graph, Value, fold, rewrite
 from cenote.ops import Op, Order, Term
 from cenote.ops.movement import Reshape, Transpose
 from cenote.spec import INT64, Array
@@ -14,12 +14,6 @@ from cenote.support.limits import MAX_NODES
 
 # Many attributes became inputs in a later opset, so a converter gets either.
 Numbers: TypeAlias = Term | Sequence[float] | float | None
-
-
-class ValueNeededError(UnsupportedError):
-    """A plan has fixed shapes, and here one depends on the values of the graph's `inputs`."""
-
-    inputs: frozenset[str] = frozenset()
 
 
 def build(op: Op, *inputs: Term) -> Value:
@@ -39,14 +33,7 @@ def known(value: Term, role: str, most: float = MAX_NODES) -> Array:
     if isinstance(value, Constant):
         require(value.spec.size <= most, f"{role} has shape {value.shape}; it needs a list")
         return value.array()
-    used = [value, *(x for node in Graph([], [value]).nodes for x in node.inputs)]
-    names = frozenset(x.name for x in used if isinstance(x, Input))
-    error = ValueNeededError(
-        f"{role} depends on the values in {', '.join(map(repr, sorted(names)))}, but cenote plans "
-        "from shapes alone; export it as a constant, or run the model with cenote.onnx_backend"
-    )
-    error.inputs = names
-    raise error
+    raise UnsupportedError(f"{role} depends on the data; export it as a constant")
 
 
 def numbers(value: Numbers, role: str) -> tuple[Any, ...]:

@@ -32,14 +32,15 @@ class Converter(NamedTuple):
 CONVERTERS: dict[str, Converter] = {}
 
 
+def converter_of(function: Callable[..., Any], ignoring: Iterable[str] = ()) -> Converter:
+    parameters = inspect.signature(function).parameters
+    steering = [i for i, item in enumerate(parameters.values()) if item.annotation == Numbers]
+    return Converter(function, frozenset(parameters), frozenset(ignoring), frozenset(steering))
+
+
 def converts(*op_types: str, ignoring: Iterable[str] = ()) -> Callable[[Function], Function]:
     def add(function: Function) -> Function:
-        parameters = inspect.signature(function).parameters
-        steering = [i for i, item in enumerate(parameters.values()) if item.annotation == Numbers]
-        converter = Converter(
-            function, frozenset(parameters), frozenset(ignoring), frozenset(steering)
-        )
-        CONVERTERS.update(dict.fromkeys(op_types, converter))
+        CONVERTERS.update(dict.fromkeys(op_types, converter_of(function, ignoring)))
         return function
 
     return add
