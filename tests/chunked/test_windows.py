@@ -106,7 +106,7 @@ CASES = {
     "avg": sliding(cenote.avg_pool, count_padding=BOTH, divisor=[None, None, 3], skip_nan=BOTH),
     "sum": sliding(cenote.sum_pool, skip_nan=BOTH),
     "lp": sliding(cenote.lp_pool, p=[1, 2], rescale=BOTH),
-    "mode": sliding(cenote.mode_pool, skip_nan=BOTH),
+    "mode": sliding(cenote.mode_pool, skip_nan=BOTH, ties=["smallest", "first"], ignore=[None, 0]),
     "adaptive_max": adaptive(cenote.adaptive_max_pool, return_indices=BOTH, skip_nan=BOTH),
     "adaptive_avg": adaptive(cenote.adaptive_avg_pool, skip_nan=BOTH),
     "global_max": adaptive(cenote.global_max_pool, keepdims=BOTH, skip_nan=BOTH),

@@ -47,6 +47,11 @@ def awkward(rng: Rng, shape: Shape, dtype: str = "float32", nans: float = 0.01) 
     return x.astype(dtype)
 
 
+def few_labels(rng: Rng, shape: Shape, dtype: str) -> Array:
+    """Four values from all over the dtype's range, so that windows often tie."""
+    return awkward(rng, (4,), dtype, 0.3)[rng.integers(0, 4, shape)]
+
+
 def random_shape(rng: Rng, sizes: Sequence[int] = (1, 2, 3, 4, 7, 16, 35)) -> Shape:
     return tuple(int(size) for size in rng.choice(sizes, rng.integers(1, 5)))
 

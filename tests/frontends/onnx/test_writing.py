@@ -63,7 +63,8 @@ POOLS = [
     (pooling.SumPool, {}),
     (pooling.LpPool, {"p": 3.0, "rescale": True}),
     (pooling.ModePool, {}),
-    (pooling.ModePool, {"skip_nan": True}),
+    (pooling.ModePool, {"skip_nan": True, "ties": "largest"}),
+    (pooling.ModePool, {"ties": "first", "ignore": (0, 3)}),
 ]
 
 

@@ -85,17 +85,19 @@ def test_averages(dtype, skip_nan, count_padding, divisor, empty_nan):
 
 @each_dtype
 @both_ways
-def test_modes(dtype, skip_nan):
+@pytest.mark.parametrize(("ties", "ignore"), [("smallest", ()), ("largest", (1,)), ("first", (0,))])
+def test_modes(dtype, skip_nan, ties, ignore):
     def mode(values, *_):
-        votes = Counter(numbers(values))
-        missing = len(values) - votes.total()
-        if missing and (not votes if skip_nan else missing > max(votes.values(), default=0)):
-            return math.nan
-        return min(votes, key=lambda value: (-votes[value], value), default=0)
+        # (is NaN, number) makes all NaNs one value, the largest.
+        votes = Counter((True, 0) if value != value else (False, value) for value in values)
+        voteless = [(False, label) for label in ignore] + [(True, 0)] * skip_nan
+        labels = list(votes) if ties == "first" else sorted(votes, reverse=ties == "largest")
+        is_nan, label = max(labels, key=lambda v: votes[v] * (v not in voteless), default=(0, 0))
+        return math.nan if is_nan else label
 
     for x, window, axes in cases(dtype):
         expected = pool_by_hand(x, window, axes, mode, dtype)
-        assert_same(ops.ModePool(window, axes, skip_nan).evaluate([x]), (expected,))
+        assert_same(ops.ModePool(window, axes, skip_nan, ties, ignore).evaluate([x]), (expected,))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])

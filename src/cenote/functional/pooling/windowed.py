@@ -2,7 +2,10 @@
 
 import numbers
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast, get_args
+
+import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.functional.pooling.arguments import Layout, flag, sliding
@@ -17,10 +20,11 @@ from cenote.ops.pooling import (
     Pool,
     SumPool,
 )
+from cenote.ops.pooling.mode import Ties
 from cenote.spec import Shape
 from cenote.window import Padding, PerAxis
 
-_SIMPLE = {"min_pool": MinPool, "sum_pool": SumPool, "mode_pool": ModePool}
+_SIMPLE = {"min_pool": MinPool, "sum_pool": SumPool}
 
 
 def _simple(shape: Shape, caller: str, skip_nan: Any, *geometry: Any) -> Pool:
@@ -55,6 +59,20 @@ def _norm(shape: Shape, p: Any, absolute: Any, rescale: Any, *geometry: Any) -> 
         )
     options = flag("lp_pool", "absolute", absolute), flag("lp_pool", "rescale", rescale)
     return LpPool(*sliding("lp_pool", shape, *geometry), float(p), *options)
+
+
+def _mode(shape: Shape, ties: Any, ignore: Any, skip_nan: Any, *geometry: Any) -> Pool:
+    if not isinstance(ties, str) or ties not in get_args(Ties):
+        rules = ", ".join(map(repr, get_args(Ties)))
+        raise ArgumentError(f"mode_pool: ties={ties!r} is no rule; use one of {rules}")
+    listed = ignore.tolist() if isinstance(ignore, np.ndarray | np.generic) else ignore
+    listed = listed if isinstance(listed, list | tuple | set | range) else [listed]
+    labels = [x.item() if isinstance(x, np.generic) else x for x in listed if ignore is not None]
+    if not all(isinstance(x, float) or (isinstance(x, int) and abs(x) < 2**64) for x in labels):
+        raise ArgumentError(f"mode_pool: ignore={ignore!r} cannot be used; give a label or a list")
+    window, axes = sliding("mode_pool", shape, *geometry)
+    skips = flag("mode_pool", "skip_nan", skip_nan)
+    return ModePool(window, axes, skips, cast("Ties", ties), tuple(labels))
 
 
 def max_pool(
@@ -200,13 +218,20 @@ def mode_pool(
     ceil_mode: bool = False,
     layout: Layout = "channels_last",
     axes: PerAxis | None = None,
+    ties: Ties = "smallest",
+    ignore: float | Sequence[float] | None = None,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
 ) -> Any:
-    """The most frequent value in each window, and the smallest on a tie: for label images.
+    """The most frequent value in each window: for label images. See `max_pool` for the rest.
 
-    Padding has no vote, and NaN counts as the largest value. The arguments are `max_pool`'s.
+    Padding has no vote, and NaN counts as the largest value.
+
+    Args:
+        ties: Which of equally frequent labels wins: the "smallest", the "largest", or the "first"
+            in the window. Use "first" for a pyramid: it favours no label.
+        ignore: A label, or several, that wins only where a window has no other.
     """
-    arguments = "mode_pool", skip_nan, kernel, stride, padding, dilation, ceil_mode, layout, axes
-    return call(_simple, x, arguments, out, device)
+    geometry = kernel, stride, padding, dilation, ceil_mode, layout, axes
+    return call(_mode, x, (ties, ignore, skip_nan, *geometry), out, device)

@@ -1,5 +1,6 @@
 """The pooling family and its gradients."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from cenote.selftest.drawing import (
     Pooling,
     Rng,
     awkward,
+    few_labels,
     laid_out,
     random_array,
     random_pooling,
@@ -29,10 +31,19 @@ def _poolings(rng: Rng) -> Iterator[tuple[Pooling, bool]]:
         yield random_pooling(rng), flag
 
 
-@makes(ops.MaxPool, ops.MinPool, ops.MaxPoolWithIndices, ops.ModePool)
+@makes(ops.MaxPool, ops.MinPool, ops.MaxPoolWithIndices)
 def _selection(kind: Any, rng: Rng, dtype: str) -> Cases:
     for (window, axes, shape), skip_nan in _poolings(rng):
         yield case(kind(window, axes, skip_nan), awkward(rng, shape, dtype, 0.03), exact=True)
+
+
+@makes(ops.ModePool)
+def _modes(kind: Any, rng: Rng, dtype: str) -> Cases:
+    rules = itertools.cycle(["smallest", "first", "largest"])
+    for ((window, axes, shape), skips), ties in zip(_poolings(rng), rules, strict=False):
+        x = few_labels(rng, shape, dtype)
+        ignore = (x.flat[0].item(),) if skips else ()
+        yield case(kind(window, axes, skips, ties, ignore), x, exact=True)
 
 
 @makes(ops.SumPool, ops.AvgPool)

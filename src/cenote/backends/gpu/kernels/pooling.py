@@ -106,9 +106,16 @@ def lower_pool_with_indices(lowering: Lowering, node: Node) -> None:
 def lower_mode_pool(lowering: Lowering, node: Node) -> None:
     op, x, y = node.op, lowering.view(node.inputs[0]), lowering.output(node.output)
     assert isinstance(op, ops.ModePool)
-    skips = op.skip_nan and is_float(x.dtype)
+    voteless = [f"is_same(key, key_of({literal(v, x.dtype)}))" for v in op.voteless(x.dtype)]
     for (cells, modes), sliding, _ in _pieces(lowering, op, [x, y]):
-        text = fill("pool_mode", HEAD=bundle(x.dtype, 1), TAPS=sliding.taps, SKIPS_NAN=skips)
+        text = fill(
+            "pool_mode",
+            HEAD=bundle(x.dtype, 1),
+            TAPS=sliding.taps,
+            IS_VOTELESS=" | ".join(voteless) or "false",
+            SMALLEST=op.ties == "smallest",
+            LARGEST=op.ties == "largest",
+        )
         texts = [text, emit_ranks(x.dtype, nan_is_largest=True), sliding.cell_of()]
         turns = op.taps * (op.taps + 5) // 2
         lowering.produce("mode", Ending.into(modes), 1, texts, turns, x=Operand(cells))

@@ -1,4 +1,4 @@
-// Each window's most frequent value, and the smallest on a tie.
+// Each window's most frequent value. Taps come in the order of their indices.
 fn run(at: u32) {
     var best = $HEAD();
     var most = -1;
@@ -13,16 +13,23 @@ fn run(at: u32) {
         for (var other = tap; other < $TAPS; other++) {
             let voter = cell_of(at, other);
             if voter >= 0 {
-                let vote = key_of(x(u32(voter))[0]);
-                votes += i32(!is_below(vote, key) & !is_below(key, vote));
+                votes += i32(is_same(key, key_of(x(u32(voter))[0])));
             }
         }
-        // if SKIPS_NAN
-        votes = select(votes, 0, is_nan(candidate[0]));
-        if (votes > most) | ((votes == most) & is_below(key, key_of(best[0]))) {
+        votes = select(votes, 0, $IS_VOTELESS);
+        var wins = votes > most;
+        // if SMALLEST
+        wins |= (votes == most) & is_below(key, key_of(best[0]));
+        // if LARGEST
+        wins |= (votes == most) & is_below(key_of(best[0]), key);
+        if wins {
             best = candidate;
             most = votes;
         }
     }
     finish(at, best);
+}
+
+fn is_same(a: Key, b: Key) -> bool {
+    return !is_below(a, b) & !is_below(b, a);
 }

@@ -158,21 +158,32 @@ def _with_indices(op: MaxPoolWithIndices, x: Term) -> list[Term]:
     return [y, int64(taps.ravel()).apply(Gather(0), places).reshape(y.shape)]
 
 
+def _same(a: Term, b: Term) -> Term:
+    """Equality in which all NaNs are one value."""
+    same = a.equals(b)
+    return same | (a.equals(a) | b.equals(b)).apply(Not()) if is_float(a.dtype) else same
+
+
 def _mode(op: ModePool, x: Term, shape: Sequence[int]) -> Term:
     cells, real = _cells(op, x)
-    last = (cells.ndim - 1,)
-    voters = real.reshape((real.shape[0], 1, real.shape[1]))
-    others = cells.reshape((*cells.shape[:-1], 1, cells.shape[-1]))
-    same = cells.reshape((*cells.shape, 1)).equals(others) & voters
-    votes = same.astype(FLOAT32).sum((cells.ndim,)).reshape(cells.shape).where(real, 0)
-    most = votes.apply(Max(last))
-    ahead = votes.equals(most) & real
-    y = cells.where(ahead, extreme(x.dtype, largest=True)).apply(Min(last)).where(most > 0, 0)
-    if is_float(x.dtype):  # NaN equals nothing, so its votes are counted apart
-        missing = cells.equals(cells).apply(Not()).astype(FLOAT32).sum(last)
-        y = y.lift(math.nan).where(
-            most < (missing.where(most < 1, 0) if op.skip_nan else missing), y
-        )
+    last, taps = (cells.ndim - 1,), cells.shape[-1]
+    voters = real.reshape((real.shape[0], 1, taps))
+    others = cells.reshape((*cells.shape[:-1], 1, taps))
+    same = _same(cells.reshape((*cells.shape, 1)), others) & voters
+    votes = same.astype(FLOAT32).sum((cells.ndim,)).reshape(cells.shape)
+    for label in op.voteless(x.dtype):
+        votes = votes.lift(0).where(_same(cells, Constant(np.asarray(label))), votes)
+    votes = votes.where(real, -1)
+    ahead = votes.equals(votes.apply(Max(last)))  # all of a window that is only padding, which is 0
+    if op.ties == "first":
+        ahead &= ahead.astype(FLOAT32).apply(ArgMax(*last)).equals(int64(np.arange(taps)))
+    largest = op.ties != "smallest"
+    numbers = ahead & cells.equals(cells) if is_float(x.dtype) else ahead
+    y = cells.where(numbers, extreme(x.dtype, largest=not largest))
+    y = y.apply((Max if largest else Min)(last))
+    if is_float(x.dtype):  # NaN is the largest value, which ONNX's reductions do not promise
+        count, tied = (mask.astype(FLOAT32).sum(last) for mask in (numbers, ahead))
+        y = y.where(count.equals(tied) if largest else count > 0, math.nan)
     return y.reshape(shape)
 
 
