@@ -16,7 +16,7 @@ from cenote.ops.pooling.extrema import (
 )
 from cenote.ops.pooling.mode import ModePool
 from cenote.ops.pooling.planes import MaxUnpool, PlaneGather, PlaneScatter, PlaneScatterAdd
-from cenote.ops.pooling.sums import AvgPool, AvgPoolGrad, LpPool, SumPool
+from cenote.ops.pooling.sums import AvgPool, AvgPoolGrad, LpPool, RoundedAvgPool, SumPool
 
 __all__ = [
     "AvgPool",
@@ -36,5 +36,6 @@ __all__ = [
     "PlaneScatter",
     "PlaneScatterAdd",
     "Pool",
+    "RoundedAvgPool",
     "SumPool",
 ]

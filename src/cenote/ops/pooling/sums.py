@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cenote.ops.arithmetic import Abs, Sign, Sqrt
+from cenote.ops.activation import Clip
+from cenote.ops.arithmetic import Abs, Round, Sign, Sqrt
 from cenote.ops.pooling.base import Pool, widened
+from cenote.ops.reduction import extreme
 from cenote.spec import FLOAT64, INT64, Array, DType, Spec, compute_dtype, is_float
 
 if TYPE_CHECKING:
@@ -108,6 +110,33 @@ class AvgPool(Averaging):
                 share = present.astype(wide).apply(plain)
             dy = (dy.astype(wide) / share).where(share > 0, 0)
         return (dy.apply(adjoint).astype(x.dtype).where(present, 0),)
+
+
+@dataclass(frozen=True)
+class RoundedAvgPool(Pool):
+    """`AvgPool`'s mean in the input's dtype. For integers and bools, halves are rounded to even."""
+
+    count_padding: bool = True
+
+    @property
+    def average(self) -> AvgPool:
+        return AvgPool(self.window, self.axes, self.count_padding)
+
+    def reference(self, x: Array) -> Array:
+        means = self.average.reference(x)
+        return means if is_float(x.dtype) else np.minimum(np.rint(means), largest_mean(x.dtype))
+
+    def expand(self, x: Term) -> Sequence[Term]:
+        means = x.apply(self.average)
+        if is_float(x.dtype):
+            return (means,)
+        return (means.apply(Round()).apply(Clip(-math.inf, largest_mean(x.dtype))).astype(x.dtype),)
+
+
+def largest_mean(dtype: DType) -> float:
+    """As floats, the largest 64-bit integers round up to one that would wrap around."""
+    top = extreme(dtype, largest=True)
+    return float(top) if float(top) == top else math.nextafter(top, 0)
 
 
 @dataclass(frozen=True)

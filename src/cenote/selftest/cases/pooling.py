@@ -56,6 +56,12 @@ def _sums(kind: Any, rng: Rng, dtype: str) -> Cases:
         yield case(kind(window, axes, skip_nan=skip_nan, **options), x)
 
 
+@makes(ops.RoundedAvgPool)
+def _rounded_means(kind: Any, rng: Rng, dtype: str) -> Cases:
+    for (window, axes, shape), count_padding in _poolings(rng):
+        yield case(kind(window, axes, count_padding), random_array(rng, shape, dtype))
+
+
 @makes(ops.LpPool)
 def _norms(kind: Any, rng: Rng, dtype: str) -> Cases:
     for (window, axes, shape), cubes in _poolings(rng):

@@ -4,11 +4,20 @@ import pytest
 from cenote.backends.cpu.target import NEON
 from cenote.graph import apply_all
 from cenote.ops.movement import Broadcast, Concat, Slice
-from cenote.ops.pooling import AvgPool, MaxPool, MaxPoolWithIndices, MinPool, SumPool
+from cenote.ops.pooling import (
+    AvgPool,
+    MaxPool,
+    MaxPoolWithIndices,
+    MinPool,
+    RoundedAvgPool,
+    SumPool,
+)
+from cenote.ops.reduction import extreme
+from cenote.selftest.cases import graph_of
 from cenote.selftest.drawing import awkward, laid_out, random_pooling, square
 from cenote.spec import ALL_DTYPES
 from cenote.window import Axis
-from tests.kernels import assembly, check, random_array, sources_for
+from tests.kernels import assembly, check, random_array, run_split, sources_for
 
 
 def test_random_selections(rng):
@@ -33,6 +42,34 @@ def test_every_dtype(rng, dtype):
     for kind in (MinPool, MaxPoolWithIndices, SumPool, AvgPool):
         window, axes, shape = random_pooling(rng)
         check(kind(window, axes), random_array(rng, shape, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "uint32", "uint64", "bool"])
+def test_rounded_means(rng, dtype):
+    halving, brimming = square((6, 150), 2, 2, 0), (Axis.padded(8, 8), Axis.padded(64, 16, 16))
+    wide = square((6, 7, 9), 5, 1, 2) if dtype[0] == "u" else (Axis.whole(70), Axis.whole(70))
+    for window, axes, shape in [random_pooling(rng), *map(laid_out, (halving, wide), (1, 9))]:
+        # 64-bit integers are summed in float64, where large ones depend on the order.
+        x = random_array(rng, shape, dtype.replace("64", "32")).astype(dtype)
+        check(RoundedAvgPool(window, axes, rng.random() < 0.5), x)
+    for value in (extreme(np.dtype(dtype), largest=largest) for largest in (False, True)):
+        check(RoundedAvgPool(brimming, (0, 1)), np.full((8, 64), value, dtype))
+
+
+@pytest.mark.parametrize("kernel", [17, 97])
+def test_a_rolling_window(target, rng, kernel):
+    for pads, size in [((0, 0), 3 * kernel + 5), ((kernel + 20, 7), 5001), ((0, 0), kernel + 1)]:
+        window, x = (Axis.padded(size, kernel, 1, 1, pads),), random_array(rng, (2, size), "f8")
+        x[0, size // 2] = np.nan
+        check(AvgPool(window, (1,), count_padding=False, skip_nan=size > 5000), x)
+        check(MaxPool(window, (1,)), x.astype("float32"), exact=True)
+
+
+def test_a_long_rolling_sum_of_float32_does_not_drift(rng):
+    x = 1000 + random_array(rng, (50_000,))
+    (y,) = run_split(graph_of(AvgPool((Axis.padded(len(x), 40_000),), (0,)), [x]), [x])
+    totals = np.cumsum([0, *x], dtype="float64")
+    np.testing.assert_allclose(y, (totals[40_000:] - totals[:-40_000]) / 40_000, 2e-7)
 
 
 def test_pixels_that_repeat_or_run_backwards(rng):

@@ -101,3 +101,28 @@ def plan_direct(pooling: Pooling) -> None:
         rows * ceil_div(last.length, UNIT_WINDOWS) * ceil_div(layout.channels, UNIT_CHANNELS),
         layout.outputs * (2 * layout.taps + 10) / min(lanes, pooling.lanes),
     )
+
+
+@dataclass(frozen=True)
+class Dividing(Kernel):
+    """From each window's sum in `x` to its mean. A unit is a row of windows."""
+
+    fold: Fold
+    forms: tuple[Form, ...]
+
+    def emit(self, k: KernelBuilder) -> None:
+        (*spans, last), folder = read_window(k, self.forms), Folder(k, self.fold)
+        with k.units() as unit:
+            _, *row = k.unravel(unit, [k["outer"], *(span.length for span in spans)])
+            row_counts = list(map(Span.divisor, spans, row))
+            with k.loop(last.length) as window, k.loop(k["channels"]) as channel:
+                pixel = unit * last.length + window
+                total = k["x"][pixel * k["x_pitch"] + channel]
+                divisor = folder.divisor(*row_counts, last.divisor(window))
+                folder.store((total,), pixel, channel, divisor)
+
+
+def plan_dividing(pooling: Pooling) -> None:
+    layout = pooling.layout
+    rows = layout.outer * math.prod(layout.lengths[:-1])
+    pooling.call(Dividing(pooling.fold, forms_of(layout.window)), rows, 8 * layout.outputs)

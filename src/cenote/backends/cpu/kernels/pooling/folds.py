@@ -6,10 +6,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
-from cenote.backends.cpu.codegen import Count, Index, Pointer, Type, Val, Variable
+from cenote.backends.cpu.codegen import F32, I32, Count, Index, Pointer, Type, Val, Variable
 from cenote.backends.cpu.kernel import KernelBuilder
+from cenote.ops.pooling.sums import largest_mean
 from cenote.ops.reduction import extreme
 from cenote.spec import DType
 
@@ -80,6 +81,14 @@ def _tree(combine: Callable[[Val, Val], Val], values: Sequence[Val]) -> Val:
     if not half:
         return values[0]
     return combine(_tree(combine, values[:half]), _tree(combine, values[half:]))
+
+
+def _shifted_to_even(total: Val, divisor: Val) -> Val:
+    """`total` over a power of two, with halves rounded to even."""
+    k = total.k
+    bits = k.intrinsic("ctpop", divisor - 1).to(total.type)
+    is_odd = (total >> bits) & k.minimum(bits, 1)
+    return (total + is_odd + ((divisor - 1) >> 1).to(total.type)) >> bits
 
 
 class Folder:
@@ -183,20 +192,34 @@ class Folder:
         factors = (count.to(Type.of(self.fold.dtype)) for count in counts)
         return functools.reduce(operator.mul, factors)
 
+    def _mean(self, state: State, divisor: Val | None) -> Val:
+        k, fold, total = self.k, self.fold, state[0]
+        if fold.dtype.kind != "f":
+            if fold.divisor == "power of two":
+                return _shifted_to_even(total, k["divisor"].to(I32))
+            total = total.to(F32)
+        if fold.divisor == "power of two":
+            return total * cast("Val", k["reciprocal"].to(total.type))
+        if fold.divisor == "fixed" or divisor is None:
+            return total / cast("Val", k["divisor"].to(total.type))
+        if fold.skip_nan:
+            return total / (divisor - state[1])
+        divisor = divisor.to(total.type)  # a window that counts nothing has summed to 0
+        return total / (divisor if fold.empty_nan else k.maximum(divisor, 1))
+
     def store(
         self, state: State, pixel: Val, channel: Index, divisor: Val | None, count: Count = None
     ) -> None:
-        k, fold, value = self.k, self.fold, state[0]
-        if fold.divisor == "fixed":
-            value /= k["divisor"].to(value.type)
-        elif fold.divisor == "power of two":
-            value *= k["reciprocal"].to(value.type)
-        elif divisor is not None and fold.skip_nan:
-            value /= divisor - state[1]
-        elif divisor is not None:  # a window that counts nothing has summed to 0
-            value /= divisor if fold.empty_nan else k.maximum(divisor, 1)
+        k, fold = self.k, self.fold
         if fold.keeps_values:
             y: Pointer = k["y"]
+            value = self._mean(state, divisor) if fold.divisor else state[0]
+            if fold.divisor and value.type.kind == "f" and y.dtype.kind in "iu":
+                value = k.intrinsic("roundeven", value)
+                if y.dtype.itemsize == 8:
+                    value = k.minimum(value, largest_mean(y.dtype))
+                elif y.dtype.itemsize < 4:
+                    value = value.to(I32)  # what x86 converts to
             (y + (pixel * k["y_pitch"] + channel)).store(value.to(Type.of(y.dtype)), count)
         if fold.index_dtype is not None:
             indices: Pointer = k["indices"]

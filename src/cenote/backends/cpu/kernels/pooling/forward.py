@@ -6,35 +6,66 @@ import numpy as np
 
 from cenote.backends.buffers import View
 from cenote.backends.cpu.kernel import BYTE
-from cenote.backends.cpu.kernels.pooling.direct import plan_direct
+from cenote.backends.cpu.kernels.pooling.direct import plan_direct, plan_dividing
 from cenote.backends.cpu.kernels.pooling.folds import Fold
 from cenote.backends.cpu.kernels.pooling.layout import MANY_CHANNELS, Layout, Pooling
+from cenote.backends.cpu.kernels.pooling.rolling import plan_rolling
 from cenote.backends.cpu.kernels.pooling.runs import plan_runs
 from cenote.backends.cpu.kernels.pooling.sliding import plan_sliding
 from cenote.backends.cpu.kernels.pooling.wide import plan_wide
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
-from cenote.ops.pooling import AvgPool, MaxPool, MaxPoolWithIndices, MinPool, Pool, SumPool
+from cenote.ops.pooling import (
+    AvgPool,
+    MaxPool,
+    MaxPoolWithIndices,
+    MinPool,
+    Pool,
+    RoundedAvgPool,
+    SumPool,
+)
 from cenote.ops.pooling.extrema import Selection
-from cenote.spec import ALL_DTYPES, BOOL, FLOAT32, FLOAT64, INT64, DType, compute_dtype, is_float
+from cenote.spec import (
+    ALL_DTYPES,
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    INTEGERS,
+    DType,
+    compute_dtype,
+    is_float,
+)
 
 # Cells are in this many windows each before cutting a 3-d window into passes pays.
 MIN_OVERLAP_FOR_PASSES = 28
 # A float32 total that takes more terms than this in a row is kept in float64.
 MAX_FLOAT32_TERMS = 1024
+# The sum of this many 8- or 16-bit integers fits twice their bits, and its quotient in float32 is
+# too close to the true one to pass a half.
+MAX_NARROW_TAPS = 128
 
 
 def plan(pooling: Pooling) -> None:
     """Each planner declines what it is not the best at."""
-    if not any(take(pooling) for take in (plan_runs, plan_sliding, plan_wide, _plan_passes)):
+    planners = plan_runs, plan_sliding, _plan_rolling, plan_wide, _plan_passes
+    if not any(take(pooling) for take in planners):
         plan_direct(_accurate(pooling))
 
 
-def _accurate(pooling: Pooling) -> Pooling:
-    longest = max(min(axis.kernel, axis.size) for axis in pooling.layout.window)
+def _plan_rolling(pooling: Pooling) -> bool:
+    return plan_rolling(_accurate(pooling, pooling.lanes))
+
+
+def _accurate(pooling: Pooling, cells_a_term: int = 1) -> Pooling:
+    longest = max(min(axis.kernel, axis.size) for axis in pooling.layout.window) // cells_a_term
     if pooling.fold.kind == "sum" and pooling.fold.dtype == FLOAT32 and longest > MAX_FLOAT32_TERMS:
         return pooling._replace(fold=pooling.fold._replace(dtype=FLOAT64))
     return pooling
+
+
+def _wants_passes(layout: Layout) -> bool:
+    return len(layout.window) > 2 and layout.overlap >= MIN_OVERLAP_FOR_PASSES
 
 
 def _plan_passes(pooling: Pooling) -> bool:
@@ -43,9 +74,7 @@ def _plan_passes(pooling: Pooling) -> bool:
     Callers who must save memory see the temporary in the arena's size, and go by slabs.
     """
     layout, fold = pooling.layout, pooling.fold
-    if len(layout.window) < 3 or len(fold.dtypes) > 1 or not pooling.is_dense:
-        return False
-    if layout.overlap < MIN_OVERLAP_FOR_PASSES:
+    if not _wants_passes(layout) or len(fold.dtypes) > 1 or not pooling.is_dense:
         return False
     planes = layout.outer * math.prod(layout.sizes[:-2])
     first = Layout(planes, layout.window[-2:], layout.weights[-2:], layout.channels)
@@ -105,3 +134,21 @@ def lower_sum(lowering: Lowering, node: Node) -> None:
     elif isinstance(op, AvgPool) and op.divisor is not None and op.divisor != 1:
         pooling = pooling._replace(fold=fold._replace(divisor="fixed"), divisor=float(op.divisor))
     plan(pooling)
+
+
+@lowers(RoundedAvgPool, dtypes=[*INTEGERS, "bool"])
+def lower_rounded_mean(lowering: Lowering, node: Node) -> None:
+    op = node.op
+    assert isinstance(op, RoundedAvgPool)
+    layout, *views = _operands(lowering, node)
+    x, y = map(as_numbers, views)
+    fold = Fold("sum", FLOAT64, 0, divisor="counted")
+    pooling = Pooling(lowering, layout, fold, x, y, count_padding=op.count_padding)
+    if op.taps > MAX_NARROW_TAPS or _wants_passes(layout):  # pieces would each round a quotient
+        sums = lowering.temporary(y.shape, FLOAT64)
+        plan(pooling._replace(y=sums, fold=fold._replace(divisor=None)))
+        plan_dividing(pooling._replace(x=sums))
+    elif x.dtype.itemsize <= 2:
+        plan(pooling._replace(fold=fold._replace(dtype=np.dtype(f"i{2 * x.dtype.itemsize}"))))
+    else:
+        plan(pooling)
