@@ -22,5 +22,6 @@ from cenote.settings import set_threads as set_threads
 from cenote.tensor import Tensor as Tensor
 from cenote.tensor import manual_seed as manual_seed
 from cenote.tensor import no_grad as no_grad
+from cenote.tensor.functions import *  # noqa: F403
 
 __version__: str

@@ -1,6 +1,7 @@
 """Other initial weights, under PyTorch's names. They follow `cenote.manual_seed`.
 
-Each function fills a tensor in place, with no history, and returns it.
+Each function fills a tensor in place, with no history, and returns it. Filling a slice or a
+transpose also fills that part of the tensor that it came from.
 """
 
 import math
@@ -8,9 +9,10 @@ import math
 import numpy as np
 
 from cenote.errors import ArgumentError
-from cenote.spec import is_float
+from cenote.spec import Array, is_float
 from cenote.tensor import Tensor
 from cenote.tensor.numbers import real
+from cenote.tensor.pieces import write_through
 from cenote.tensor.random import stream
 
 __all__ = [
@@ -33,10 +35,14 @@ def _generator() -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(stream.next_key()))
 
 
+def _filled(tensor: Tensor, values: Array) -> Tensor:
+    write_through(tensor, values, "nn.init")
+    return tensor
+
+
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill with `val`."""
-    tensor.data = np.broadcast_to(real(val, "constant_: val"), _shape(tensor))
-    return tensor
+    return _filled(tensor, np.broadcast_to(real(val, "constant_: val"), _shape(tensor)))
 
 
 def zeros_(tensor: Tensor) -> Tensor:
@@ -53,15 +59,13 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Draw evenly from `a` to `b`."""
     low = real(a, "uniform_: a")
     width = real(b, "uniform_: b", low) - low
-    tensor.data = _generator().random(_shape(tensor), np.float32) * width + low
-    return tensor
+    return _filled(tensor, _generator().random(_shape(tensor), np.float32) * width + low)
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Draw from a normal distribution."""
     mean, std = real(mean, "normal_: mean"), real(std, "normal_: std", 0)
-    tensor.data = _generator().standard_normal(_shape(tensor), np.float32) * std + mean
-    return tensor
+    return _filled(tensor, _generator().standard_normal(_shape(tensor), np.float32) * std + mean)
 
 
 def _fans(tensor: Tensor) -> dict[str, int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.ops.logic import Cast
-from cenote.spec import ALL_DTYPES, FLOAT32, INT64, DType, Shape, is_float
+from cenote.spec import ALL_DTYPES, BOOL, FLOAT32, INT64, DType, Shape, is_float
 from cenote.tensor.dispatch import apply, as_operand
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -82,7 +82,7 @@ def promote(*operands: Any, floats: bool = False) -> list[Any]:
     elif floats or any(type(x) is float for x in values):
         common = FLOAT32
     else:
-        common = np.result_type(*dtypes)
+        common = np.result_type(BOOL, *dtypes)
         common = INT64 if common.kind == "b" and int in map(type, values) else common
     return [_converted(x, common) for x in values]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -109,6 +110,13 @@ class TensorCore:
 
     def _root(self) -> TensorCore:
         return self if self._base is None else self._base
+
+    def _owner(self) -> weakref.ref[TensorCore]:
+        """The tensor with this memory that is likeliest to last: `p`, and not `p.data`."""
+        memory = self._memory
+        if not memory.owner or (owner := memory.owner()) is None or owner._memory is not memory:
+            memory.owner = weakref.ref(self)
+        return memory.owner
 
     def _overwrite(self, values: Array, writer: str, where: Any = ...) -> None:
         self._writable(writer)[where] = values

@@ -208,6 +208,7 @@ def _attach(record: Record, results: Sequence[TensorCore]) -> None:
 def _view(x: TensorCore, spec: Spec, device: str) -> TensorCore:
     view = x._holding(x._data.reshape(spec.shape), spec, device)
     view._memory = x._memory
+    x._owner()
     if recording.get():
         view._base = x._root()
     return view

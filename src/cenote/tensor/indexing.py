@@ -1,8 +1,10 @@
-"""`tensor[key]`, with NumPy's meaning, as slices and gathers."""
+"""`tensor[key]`, with NumPy's meaning, and other ways to pick elements, as slices and gathers."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -13,9 +15,13 @@ from cenote.errors import ArgumentError
 from cenote.ops.indexing import Gather
 from cenote.ops.movement import Slice
 from cenote.runtime.arrays import as_array
-from cenote.spec import Array, Shape
+from cenote.spec import INT64, Array, Shape
 from cenote.tensor.core import TensorCore
-from cenote.tensor.dispatch import apply
+from cenote.tensor.dispatch import apply, as_operand
+from cenote.tensor.functions import where
+from cenote.tensor.modes import tracer
+from cenote.tensor.numbers import whole
+from cenote.tensor.pieces import piece
 
 
 class IndexingError(ArgumentError, IndexError):
@@ -40,7 +46,7 @@ def select(x: Any, key: Any) -> Any:
     with index_errors(x.shape):
         if is_basic:
             shape = np.broadcast_to(False, x.shape)[parts].shape
-            return apply(Slice(_ranges(parts, x.shape)), x).reshape(shape)
+            return piece(Slice(_ranges(parts, x.shape)), x).reshape(shape)
         if len(parts) == 1 and parts[0].dtype.kind in "iu" and x.ndim:
             return apply(Gather(0), x, np.arange(len(x))[parts[0]])  # whole rows, as for a batch
         return apply(Gather(0), x.flatten(), _flat_positions(parts, x.shape))
@@ -80,3 +86,46 @@ def _flat_positions(parts: tuple[Any, ...], shape: Shape) -> Array:
     for ruler, size in zip(np.indices(shape, sparse=True), shape, strict=True):
         positions = positions * size + np.broadcast_to(ruler, shape)[parts]
     return np.asarray(positions)
+
+
+def split(x: Any, sizes: Any, axis: int) -> tuple[Any, ...]:
+    length = x.shape[axis]
+    if isinstance(sizes, list | tuple):
+        stops = list(itertools.accumulate(whole(n, "split: sizes", 0) for n in sizes))
+        if stops[-1:] != [length]:
+            raise ArgumentError(
+                f"split: {sizes=} does not fit axis {axis} of shape {x.shape}; "
+                f"give sizes that add up to {length}"
+            )
+    else:
+        step = whole(sizes, "split: sizes")
+        stops = [*range(step, length, step), length]
+    bounds = itertools.pairwise([0, *stops])
+    return tuple(piece(Slice.along(x.shape, axis, range(*pair)), x) for pair in bounds)
+
+
+def gather(x: Any, axis: int, index: Any) -> Any:
+    index, length = as_operand(index, "gather: index"), x.shape[axis]
+    pairs = enumerate(zip(index.shape, x.shape, strict=False))
+    too_long = any(n > size for i, (n, size) in pairs if i != axis)
+    if index.dtype.kind not in "iu" or index.ndim != x.ndim or too_long:
+        raise IndexingError(
+            f"gather: index is {index.dtype} of shape {index.shape}; give integers with the axes "
+            f"of shape {x.shape}, and no longer than those except on axis {axis}"
+        )
+    strides = [math.prod(x.shape[i + 1 :]) for i in range(x.ndim)]
+    rulers = enumerate(np.indices(index.shape, INT64, sparse=True))
+    starts = sum((ruler * strides[i] for i, ruler in rulers if i != axis), np.int64(0))
+    if tracer.get() and isinstance(index, TensorCore):  # a wrong one must fail when the model runs
+        wide: Any = index
+        wide = wide.astype(INT64)
+        places = where((wide >= 0) & (wide < length), wide * strides[axis] + starts, x.numel())
+    else:
+        values = _as_indices(index)
+        if (wrong := values[(values < 0) | (values >= length)]).size:
+            raise IndexingError(
+                f"gather: index holds {wrong[0]}, but axis {axis} of shape {x.shape} has "
+                f"positions from 0 to {length - 1}; use those"
+            )
+        places = values.astype(INT64) * strides[axis] + starts
+    return apply(Gather(0), x.flatten(), places)

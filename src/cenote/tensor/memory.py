@@ -8,6 +8,7 @@ exist, backward works from a copy.
 from __future__ import annotations
 
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,10 @@ class Memory:
     writer = ""
     aliases = 0
     _kept: weakref.ref[Kept] | None = None
+    owner: weakref.ref[Any] | None = None
+    """The tensor that the views of this memory were taken from."""
+    source: tuple[weakref.ref[Any], tuple[Any, ...]] | None = None
+    """For a slice or a transpose: the tensor that it was copied from, and by which steps."""
 
     @classmethod
     def foreign(cls) -> Memory:

@@ -6,12 +6,15 @@ import numbers
 from cenote.errors import ArgumentError
 
 
+def is_real(value: object) -> bool:
+    return type(value) is float or (type(value) is not bool and isinstance(value, numbers.Real))
+
+
 def real(
     value: object, name: str, low: float = -math.inf, high: float = math.inf, *, below: bool = False
 ) -> float:
     """`value` as a float from `low` to `high`, or with `below` short of `high`."""
-    is_real = type(value) is float or (type(value) is not bool and isinstance(value, numbers.Real))
-    number = float(value) if is_real else math.nan  # type: ignore[arg-type]
+    number = float(value) if is_real(value) else math.nan  # type: ignore[arg-type]
     if not low <= number <= high or (below and number == high):
         span = f" from {low:g}" if low > -math.inf else ""
         if high < math.inf:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from cenote.backends.registry import place
 from cenote.errors import ArgumentError, GradientError, UnsupportedError
 from cenote.ops import Op, activation, arithmetic, logic, movement, reduction
-from cenote.ops.indexing import ArgMax
+from cenote.ops.indexing import ArgMax, TopK
+from cenote.ops.normalization import Moments
+from cenote.ops.softmax import Softmax
 from cenote.spec import BOOL, FLOAT32, INT64, Array, Spec
 from cenote.tensor.arguments import (
     Axes,
@@ -21,9 +25,14 @@ from cenote.tensor.arguments import (
     resolve_shape,
 )
 from cenote.tensor.core import TensorCore, check_device, storage_of
-from cenote.tensor.dispatch import apply, apply_in_place, move
-from cenote.tensor.indexing import index_errors, select
+from cenote.tensor.dispatch import apply, apply_all, apply_in_place, move
+from cenote.tensor.functions import clamped, where
+from cenote.tensor.indexing import gather, index_errors, select, split
+from cenote.tensor.memory import Memory
 from cenote.tensor.modes import no_grad, recording, tracer
+from cenote.tensor.numbers import real, whole
+from cenote.tensor.numpy_functions import after_ufunc, call
+from cenote.tensor.pieces import piece, warn_if_piece
 from cenote.tensor.products import matmul
 from cenote.tensor.spellings import takes_dim
 
@@ -64,6 +73,11 @@ def _function(op: Op, doc: str, *, floats: bool = True) -> Callable[[Tensor], Te
 
     method.__name__, method.__doc__ = op.name, doc
     return method
+
+
+class Ranked(NamedTuple):
+    values: Tensor
+    indices: Tensor
 
 
 class Tensor(TensorCore):
@@ -137,6 +151,28 @@ class Tensor(TensorCore):
 
     pow = __pow__
 
+    def square(self) -> Tensor:
+        """`x * x`."""
+        return self * self
+
+    def clamp(self, min: Any = None, max: Any = None) -> Tensor:
+        """The values limited to a range, whose ends are numbers, tensors or None."""
+        result: Tensor = clamped(self, min, max)
+        return result
+
+    @takes_dim
+    def softmax(self, axis: int = -1) -> Tensor:
+        """`exp(x)`, scaled to sum to 1 along `axis`."""
+        return self._apply(Softmax(resolve_axis(axis, self.ndim, "softmax: axis")))
+
+    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+        return after_ufunc(self, array, context, return_scalar)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if not all(issubclass(kind, Tensor | np.ndarray) for kind in types):
+            return NotImplemented
+        return call(function, args, kwargs)
+
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
         return NotImplemented if other is None or isinstance(other, str) else self._equals(other)
 
@@ -158,6 +194,9 @@ class Tensor(TensorCore):
         return result
 
     def __setitem__(self, key: Any, values: Any) -> None:
+        self._assign(key, values)
+
+    def _assign(self, key: Any, values: Any) -> Self:
         if tracer.get():
             raise UnsupportedError(
                 "compile: x[...] = y cannot be traced; use concat, pad or a mask"
@@ -170,6 +209,8 @@ class Tensor(TensorCore):
             )
         with index_errors(self.shape):
             self._overwrite(storage_of(values, "the assigned value"), "x[...] = y", key)
+        warn_if_piece(self)
+        return self
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
@@ -181,23 +222,33 @@ class Tensor(TensorCore):
 
     @property
     def data(self) -> Tensor:
-        """`detach()`. Assigning to it copies the values in, with no history."""
+        """`detach()`. Assigning to it gives this tensor a copy of the values, in new memory."""
         return self.detach()
 
     @data.setter
     def data(self, values: Any) -> None:
-        self.detach().copy_(values)
+        if (
+            isinstance(values, Tensor)
+            and values._memory is self._memory
+            and values._spec == self._spec
+        ):
+            return  # as after `x.data -= y`
+        new = self._holding(place(np.empty(*self._spec), self._device), self._spec, self._device)
+        new._assign(..., values.detach() if isinstance(values, Tensor) else values)
+        if self._base is not None:  # it stops being a view, so it needs a history of its own
+            twin = self.clone()
+            self._base, self._origin, self._requires_grad = None, twin._origin, twin._requires_grad
+        self._data, self._memory = new._data, Memory()
 
     def copy_(self, values: Any) -> Self:
         """`x[...] = values`, and return this tensor."""
-        self[...] = values
-        return self
+        return self._assign(..., values)
 
     fill_ = copy_
 
     def zero_(self) -> Self:
         """`x[...] = 0`, and return this tensor."""
-        return self.copy_(0)
+        return self._assign(..., 0)
 
     def contiguous(self) -> Self:
         """This tensor, since every tensor is row-major."""
@@ -257,7 +308,8 @@ class Tensor(TensorCore):
     def permute(self, *axes: Any) -> Tensor:
         """A copy with its axes in the given order, or reversed."""
         order = resolve_axes(axes or range(self.ndim)[::-1], self.ndim, "transpose: axes")
-        return self._apply(movement.Transpose(order))
+        result: Tensor = piece(movement.Transpose(order), self)
+        return result
 
     def transpose(self, *axes: Any) -> Tensor:
         """`permute`, as in NumPy. Two of more axes change places, as in PyTorch."""
@@ -282,6 +334,37 @@ class Tensor(TensorCore):
         """A copy in which axes of size 1 are repeated to fill `shape`."""
         return self._apply(movement.Broadcast(integers(shape, "broadcast_to: shape")))
 
+    @takes_dim
+    def split(self, sizes: Any, axis: int = 0) -> tuple[Tensor, ...]:
+        """Pieces along `axis`: of one size, which the last may fall short of, or of a list's."""
+        return split(self, sizes, resolve_axis(axis, self.ndim, "split: axis"))
+
+    @takes_dim
+    def chunk(self, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
+        """At most `chunks` pieces along `axis`, all of one size but the last."""
+        axis, count = resolve_axis(axis, self.ndim, "chunk: axis"), whole(chunks, "chunk: chunks")
+        return split(self, -(-self.shape[axis] // count) or [0] * count, axis)
+
+    def flip(self, *axes: Any, dims: Axes = None) -> Tensor:
+        """A copy in reverse order along the given axes, or along all."""
+        flipped = resolve_axes(axes or dims, self.ndim, "flip: axes")
+        ranges = (range(n)[:: -1 if i in flipped else 1] for i, n in enumerate(self.shape))
+        return self._apply(movement.Slice(tuple(ranges)))
+
+    @takes_dim
+    def gather(self, axis: int, index: Any) -> Tensor:
+        """For each element of `index`, this tensor's at the same place, but at that on `axis`."""
+        result: Tensor = gather(self, resolve_axis(axis, self.ndim, "gather: axis"), index)
+        return result
+
+    @takes_dim
+    def topk(self, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> Ranked:
+        """`(values, indices)` of the `k` largest along `axis`, or smallest. They are sorted."""
+        op = TopK(
+            resolve_axis(axis, self.ndim, "topk: axis"), whole(k, "topk: k", 0), bool(largest)
+        )
+        return Ranked(*apply_all(op, self))
+
     def _reduce(self, kind: Callable[[Any], Op], axis: Axes, keepdims: bool) -> Tensor:
         axes = tuple(sorted(resolve_axes(axis, self.ndim, f"{kind(()).name}: axis")))
         result = self._apply(kind(axes) if axes else logic.Copy())
@@ -298,6 +381,50 @@ class Tensor(TensorCore):
         """The mean over `axis`, or over everything. That of bools or integers is float32."""
         floats: Tensor = promote(self, floats=True)[0]
         return floats._reduce(reduction.Mean, axis, keepdims)
+
+    @takes_dim
+    def var(
+        self,
+        axis: Axes = None,
+        unbiased: bool = True,
+        keepdims: bool = False,
+        *,
+        correction: Any = None,
+    ) -> Tensor:
+        """The variance. As in PyTorch it divides by n - 1, or by n - `correction`."""
+        if isinstance(axis, bool):  # PyTorch's `x.var(False)`
+            return self.var(None, axis, keepdims, correction=correction)
+        lost = int(bool(unbiased)) if correction is None else real(correction, "var: correction")
+        axes = tuple(sorted(resolve_axes(axis, self.ndim, "var: axis")))
+        count, floats = math.prod(self.shape[i] for i in axes), promote(self, floats=True)[0]
+        result: Tensor = apply_all(Moments(axes), floats)[1]
+        if lost:
+            result = result * (count / (count - lost) if count > lost else math.inf)
+        return result if keepdims else result.squeeze(axes)
+
+    @takes_dim
+    def std(
+        self,
+        axis: Axes = None,
+        unbiased: bool = True,
+        keepdims: bool = False,
+        *,
+        correction: Any = None,
+    ) -> Tensor:
+        """The square root of `var`. Where it is 0, so is the gradient."""
+        variance = self.var(axis, unbiased, keepdims, correction=correction)
+        result: Tensor = where(variance == 0, 0, variance).sqrt()
+        return result
+
+    @takes_dim
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Whether some element is not zero, over `axis` or over everything."""
+        return self.astype(BOOL)._reduce(reduction.Max, axis, keepdims)
+
+    @takes_dim
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Whether no element is zero, over `axis` or over everything."""
+        return self.astype(BOOL)._reduce(reduction.Min, axis, keepdims)
 
     @takes_dim
     def prod(self, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -69,7 +70,7 @@ class Tracer:
 
     def __init__(self, owned: Iterable[Tensor], paths: Mapping[int, str]) -> None:
         self._owned = {id(tensor): tensor for tensor in owned}
-        self._copies: dict[int, tuple[weakref.ref[Array], Array]] = {}
+        self._copies: dict[int, tuple[weakref.ref[Any], Array]] = {}
         self._paths = paths
 
     def trace(self, function: Callable[..., Any], inputs: Sequence[Input]) -> Graph:
@@ -114,7 +115,10 @@ class Tracer:
         array = tensor._data
         if id(tensor) in self._owned and isinstance(array, np.ndarray):
             return Constant(array)
-        copies, key = self._copies, id(array)
-        if key not in copies:
-            copies[key] = (weakref.ref(array, lambda _: copies.pop(key, None)), np.array(array))
-        return Constant(copies[key][1])
+        # Known by the tensor too, since `x.data = y` gives it another array.
+        copies, holders = self._copies, {id(tensor): tensor, id(array): array}
+        known = [copies[key][1] for key in holders if key in copies]
+        copy = known[0] if known else np.array(array)
+        for key in holders.keys() - copies.keys():
+            copies[key] = (weakref.ref(holders[key], functools.partial(copies.pop, key)), copy)
+        return Constant(copy)
