@@ -1,8 +1,10 @@
 import warnings
 
 import pytest
+import wgpu
 
 from cenote.backends import get_backend
+from cenote.backends.gpu.device import Device
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,3 +19,10 @@ def device():
 def counts(device):
     device.counts.clear()
     return device.counts
+
+
+@pytest.fixture
+def spare():
+    """A device of its own, to break."""
+    with warnings.catch_warnings(action="ignore"):
+        return Device(wgpu.gpu.enumerate_adapters_sync()[0], "gpu")

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import warnings
 from types import SimpleNamespace
 from unittest import mock
 
@@ -33,13 +32,6 @@ def machine_with(monkeypatch):
         monkeypatch.setattr(registry, "_load", registry._load.__wrapped__)
 
     return pretend
-
-
-@pytest.fixture
-def spare():
-    """A device of its own, to break."""
-    with warnings.catch_warnings(action="ignore"):
-        return Device(wgpu.gpu.enumerate_adapters_sync()[0], "gpu")
 
 
 def test_a_discrete_card_comes_first_and_software_is_marked(machine_with, capsys):
@@ -100,14 +92,6 @@ def test_out_of_memory_frees_idle_buffers_and_is_survived(spare):
         DeviceArray.of(values, spare)
     assert not any(spare.pool._idle.values())
     np.testing.assert_array_equal(DeviceArray.of(values, spare).read(), values)
-
-
-def test_uploads_do_not_pile_up(spare, monkeypatch):
-    monkeypatch.setattr("cenote.backends.gpu.device.MAX_PENDING_BYTES", 10_000)
-    with mock.patch.object(spare, "wait", wraps=spare.wait) as wait:
-        arrays = [DeviceArray.of(np.full(1024, i, np.float32), spare) for i in range(5)]
-    assert wait.call_count == 2
-    assert [array.read()[-1] for array in arrays] == [0, 1, 2, 3, 4]
 
 
 def test_an_array_past_the_buffer_limit(device):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cenote.backends import get_backend
-from cenote.backends.gpu import lowering
+from cenote.backends.gpu import executable
 from cenote.backends.gpu.kernels import convolution, product
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.graph import Constant
@@ -12,7 +12,7 @@ from cenote.ops import pooling
 from cenote.ops.activation import HardSwish, Relu
 from cenote.ops.arithmetic import Div, Mod
 from cenote.ops.convolution import Conv, ConvTranspose, ConvWeightGrad
-from cenote.ops.indexing import Gather
+from cenote.ops.indexing import Gather, TopK
 from cenote.ops.linear import Linear, MatMul
 from cenote.ops.movement import Slice, Transpose
 from cenote.ops.quantized import ConvInteger
@@ -86,13 +86,27 @@ def test_wide_windows_go_an_axis_at_a_time(rng):
     assert check(average, random_array(rng, x.shape)) == ["sum"] * 2
 
 
-def test_workgroups_fold_into_two_dimensions(rng, monkeypatch):
-    monkeypatch.setattr(lowering, "MAX_GROUPS", 4)
+def test_more_workgroups_than_a_command_holds(rng, monkeypatch):
+    monkeypatch.setattr(executable, "MAX_GROUPS", 4)
     x = random_array(rng, (701, 7))
-    assert compiled(HardSwish(), x)._dispatches[0].height > 1
+    assert list(map(len, compiled(HardSwish(), x)._pieces[0])) == [4] * 9 + [3]
     check(HardSwish(), x)
     check(Sum((1,)), x)
     check(MatMul(), x, random_array(rng, (7, 12)))
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_top_k_by_merging(rng, largest):
+    for size, k in ((1, 1), (32, 32), (33, 5), (97, 97), (300, 40), (1025, 3)):
+        x = np.round(awkward(rng, (2, size, 3), nans=0.02))  # with many ties
+        check(TopK(1, k, largest), x, exact=True)
+
+
+def test_top_k_of_ascending_values_is_not_quadratic():
+    x = np.arange(100_000, dtype=np.float32)  # past the turns that lavapipe allows a loop
+    check(TopK(0, 5), x, exact=True)
+    half = compiled(TopK(0, 5), x[:50_000])
+    assert compiled(TopK(0, 5), x)._work < 2.1 * half._work
 
 
 def test_empty_operands(rng):

@@ -22,7 +22,7 @@ class DeviceArray(Resident):
     def of(cls, values: Array | DeviceArray, owner: Device) -> DeviceArray:
         spec = Spec(values.shape, values.dtype)
         owner.require_room(spec.nbytes)
-        with owner.session():
+        with owner:
             array = cls(spec, owner, owner.pool.take(spec.nbytes))
         array.write(values)
         return array
@@ -40,15 +40,15 @@ class DeviceArray(Resident):
 
     def read(self) -> Array:
         array = np.empty(*self.spec)
-        with self.owner.session():
-            self.owner.execute([], [(self.block, array)])
+        with self.owner:
+            self.owner.read([(self.block, array)])
         return array
 
     def write(self, values: Array | Resident) -> None:
         if isinstance(values, DeviceArray) and values.owner is self.owner:
-            with self.owner.session():
+            with self.owner:
                 self.owner.copy(values.block, self.block, self.spec.nbytes)
             return
         array = np.asarray(values)
-        with self.owner.session():
+        with self.owner:
             self.owner.upload(array, self.block)

@@ -1,6 +1,7 @@
-"""Dispatches with their pipelines built and their weights uploaded. A run is one submission."""
+"""Dispatches with their pipelines built and their weights uploaded."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ import numpy as np
 from cenote.backends.arena import lifetimes
 from cenote.backends.buffers import Buffer
 from cenote.backends.gpu.arrays import DeviceArray
-from cenote.backends.gpu.device import Command, Pipeline
+from cenote.backends.gpu.device import MAX_GROUPS, Pipeline
 from cenote.backends.gpu.lowering import Lowering, Stored
-from cenote.backends.gpu.memory import Block, assign_slots
+from cenote.backends.gpu.memory import ALIGNMENT, Block, assign_slots
+from cenote.backends.gpu.queue import Command
 from cenote.backends.gpu.shader import Dispatch, bindings_of, render
 from cenote.backends.protocol import Step, WeightStore
 from cenote.backends.steps import describe_node
@@ -19,6 +21,7 @@ from cenote.graph import Node
 from cenote.spec import Array
 from cenote.support.locks import cached_property
 from cenote.support.lru import Lru
+from cenote.window import ceil_div
 
 # A model always gets the same buffers from the pool. An op in training meets several sets of them.
 MAX_BUFFER_SETS = 32
@@ -28,16 +31,16 @@ Aliases = tuple[tuple[int, int], ...]
 
 
 class _Launch(NamedTuple):
-    """A dispatch that lacks only its buffers. A range is (slot, start, size)."""
+    """A piece of a dispatch that lacks only its buffers. A range is (slot, start, size)."""
 
     pipeline: Pipeline
     ranges: list[tuple[int, int, int]]
-    width: int
-    height: int
+    groups: int
+    work: float
 
 
 class GpuExecutable:
-    """Slots count through the inputs, the outputs, the working buffers and the constants."""
+    """Slots count through the inputs, the outputs, the working buffers, constants and sizes."""
 
     def __init__(self, lowered: Lowering, weights: WeightStore) -> None:
         self._device, self._dispatches = lowered.device, lowered.calls
@@ -51,9 +54,11 @@ class GpuExecutable:
         self.arena_bytes = sum(self._sizes[len(self._ports) :])
         self._device.require_room(max([*self._sizes, *(c.nbytes for c in constants)], default=0))
         self._slots.update(zip(constants, itertools.count(len(self._sizes))))
-        self._launches: dict[Aliases, list[_Launch]] = {}
+        self._pieces = [self._cut(dispatch) for dispatch in self._dispatches]
+        self._work = sum(dispatch.work for dispatch in self._dispatches)
+        self._launches: dict[Aliases, tuple[list[_Launch], Block]] = {}
         self._commands: Lru[tuple[int, ...], list[Command]] = Lru(MAX_BUFFER_SETS)
-        with self._device.session():
+        with self._device:
             self._constants = [self._upload(c, c in lowered.halved, weights) for c in constants]
             self._build(())
 
@@ -81,17 +86,32 @@ class GpuExecutable:
             block = weights[key] = self._device.upload(array, self._device.pool.exact(array.nbytes))
         return block
 
-    def _build(self, aliases: Aliases) -> list[_Launch]:
-        if aliases not in self._launches:
-            same = {self._ports[port]: self._ports[first] for port, first in aliases}
-            self._launches[aliases] = [self._launch(each, same) for each in self._dispatches]
-        return self._launches[aliases]
+    def _cut(self, dispatch: Dispatch) -> list[range]:
+        """Its workgroups, in pieces that one command can launch and that no watchdog will end."""
+        groups = dispatch.groups
+        count = math.ceil(dispatch.work / self._device.pace.dispatch_budget)
+        step = ceil_div(groups, max(count, ceil_div(groups, MAX_GROUPS)))
+        return [range(first, min(first + step, groups)) for first in range(0, groups, step)]
 
-    def _launch(self, dispatch: Dispatch, same: dict[Buffer, Buffer]) -> _Launch:
-        source, bindings = render(dispatch, same)
-        pipeline = self._device.pipeline(source, tuple(b.writable for b in bindings))
-        ranges = [(self._slots[b.buffer], b.start, b.stop - b.start) for b in bindings]
-        return _Launch(pipeline, ranges, dispatch.width, dispatch.height)
+    def _build(self, aliases: Aliases) -> tuple[list[_Launch], Block]:
+        """The launches, and the buffer that has the sizes of them all."""
+        if aliases in self._launches:
+            return self._launches[aliases]
+        same = {self._ports[port]: self._ports[first] for port, first in aliases}
+        launches, table = [], bytearray()
+        for dispatch, pieces in zip(self._dispatches, self._pieces, strict=True):
+            source, bindings, words = render(dispatch, same)
+            kinds = ["storage" if b.writable else "read-only-storage" for b in bindings]
+            pipeline = self._device.pipeline(source, (*kinds, "uniform"))
+            ranges = [(self._slots[b.buffer], b.start, b.stop - b.start) for b in bindings]
+            for piece in pieces:
+                words[0], work = piece.start, dispatch.work * len(piece) / dispatch.groups
+                sizes = (-1, len(table), words.nbytes)
+                launches.append(_Launch(pipeline, [*ranges, sizes], len(piece), work))
+                table += words.tobytes() + bytes(-words.nbytes % ALIGNMENT)
+        block = self._device.pool.exact(len(table))
+        self._device.queue.upload(np.frombuffer(table, np.uint8), block.buffer)
+        return self._launches.setdefault(aliases, (launches, block))
 
     def _borrow(self, arrays: Sequence[Any], inputs: int) -> list[Block]:
         """A block for each slot but the constants. Arrays on the device bring their own."""
@@ -111,10 +131,13 @@ class GpuExecutable:
         if (commands := self._commands.get(serials)) is None:
             written = {serials[port]: port for port in range(inputs, len(self._ports))}
             aliases = tuple((i, written[s]) for i, s in enumerate(serials[:inputs]) if s in written)
-            slots = [*blocks, *self._constants]
+            launches, sizes = self._build(aliases)
+            slots = [*blocks, *self._constants, sizes]
             commands = [
-                self._device.command(pipeline, [(slots[s], at, n) for s, at, n in ranges], *grid)
-                for pipeline, ranges, *grid in self._build(aliases)
+                self._device.command(
+                    pipeline, [(slots[s], at, n) for s, at, n in spans], groups, work
+                )
+                for pipeline, spans, groups, work in launches
             ]
             self._commands.put(serials, commands)
         return commands
@@ -122,29 +145,30 @@ class GpuExecutable:
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> Sequence[Any]:
         device, count = self._device, len(inputs)
         stays = any(isinstance(x, DeviceArray) for x in out or inputs)
-        with device.session():
+        with device:
             blocks = self._borrow([*inputs, *(out or ())], count)
-            commands = self._bind(blocks, count)
+            device.queue.run(self._bind(blocks, count), self._work)
             if stays:
-                device.execute(commands)
                 pairs = zip(self._output_specs, blocks[count:], strict=False)
                 return out or [DeviceArray(spec, device, block) for spec, block in pairs]
             out = out or [np.empty(*spec) for spec in self._output_specs]
             checked = [np.empty(*check.values.spec) for check in self._checks]
-            device.execute(commands, list(zip(blocks[count:], [*out, *checked], strict=False)))
+            device.read(list(zip(blocks[count:], [*out, *checked], strict=False)))
         for check, values in zip(self._checks, checked, strict=True):
             check.verify(values)
         return out
 
     def time_steps(self, inputs: Sequence[Array]) -> list[float]:
-        with self._device.session():
+        with self._device:
             blocks = self._borrow(inputs, len(inputs))
             commands = self._bind(blocks, len(inputs))
-            return self._device.time([commands[span.start : span.stop] for _, span in self._nodes])
+            starts = [0, *itertools.accumulate(map(len, self._pieces))]
+            spans = [slice(starts[span.start], starts[span.stop]) for _, span in self._nodes]
+            return self._device.time([commands[span] for span in spans])
 
     def time_whole(self, inputs: Sequence[Array]) -> float:
         """The seconds that the device takes for a run, without the transfers."""
-        with self._device.session():
+        with self._device:
             blocks = self._borrow(inputs, len(inputs))
             return self._device.time([self._bind(blocks, len(inputs))])[0]
 
@@ -157,5 +181,5 @@ def _describe(node: Node, dispatches: Sequence[Dispatch]) -> Step:
     return describe_node(
         node,
         ", ".join(dict.fromkeys(dispatch.label for dispatch in dispatches)) or "view",
-        emit=lambda: "\n".join(dict.fromkeys(render(each, {})[0] for each in dispatches)),
+        emit=lambda: "\n".join(dict.fromkeys(render(each, {}).source for each in dispatches)),
     )

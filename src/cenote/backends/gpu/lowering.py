@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from cenote.backends import registry
 from cenote.backends.buffers import Buffer, View, coalesce, dense_strides
-from cenote.backends.gpu.device import MAX_BINDINGS, MAX_GROUPS, Device
+from cenote.backends.gpu.bindings import Bindings
+from cenote.backends.gpu.device import Device
 from cenote.backends.gpu.formulas import Ending
 from cenote.backends.gpu.shader import Dispatch, Operand, bindings_of
+from cenote.backends.gpu.sizes import free
 from cenote.backends.gpu.templates import fill
 from cenote.backends.lowering import NodeLoop
 from cenote.errors import UnsupportedError
@@ -27,6 +29,9 @@ Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], None])
 
 THREADS = 128  # in a workgroup whose invocations work alone
 MAX_POSITIONS = 2**31 - 2**24  # so that they fit an i32, with a last workgroup's overhang
+# For pacing, in floating-point operations: a turn of a loop on one element, a byte of memory
+# traffic, and launching a dispatch.
+TURN_WORK, BYTE_WORK, LAUNCH_WORK = 20, 20, 5e6
 
 
 def lowers(*ops: type[Op], dtypes: Iterable[str]) -> Callable[[Rule], Rule]:
@@ -59,10 +64,9 @@ class Lowering(NodeLoop[Dispatch]):
     def __init__(self, graph: Graph, device: Device, precision: str) -> None:
         super().__init__(graph)
         self.device, self.uses_halves = device, precision == "float16"
-        self.room = device.max_binding - 1024  # for a binding's alignment
+        self.bindings = Bindings(device.max_binding, self.copy)
         self.checks: list[Check] = []
         self.calls = []
-        self._packed: dict[tuple[View, ...], list[View]] = {}
         self.halved: set[Buffer] = set()
         for home in self._homes.values():
             if not any(home.buffer is output.buffer for output in self.outputs):
@@ -145,44 +149,8 @@ class Lowering(NodeLoop[Dispatch]):
             return
         label = "map" if ending.formula.instructions else "copy"
         views = coalesce(ending.views)
-        for box in self.boxes(views, range(len(views[0].shape))):
+        for box in self.bindings.boxes(views, range(len(views[0].shape))):
             self.produce(label, ending.on(box), lanes_for(box[0].size), [fill("map")])
-
-    def cut(self, views: Sequence[View], axes: Sequence[int]) -> tuple[int, list[range]] | None:
-        """Which of `axes` to cut, and how, for the longest view that is past a binding's size."""
-        view = max(views, key=_span)
-        reaches = {axis: (view.shape[axis] - 1) * abs(view.strides[axis]) for axis in axes}
-        if _span(view) <= self.room or not any(reaches.values()):
-            return None
-        axis = max(reaches, key=reaches.__getitem__)
-        spare = max(self.room - _span(view.along(axis, range(1))), 0)
-        step = spare // (abs(view.strides[axis]) * view.dtype.itemsize) + 1
-        return axis, _ranges(view.shape[axis], step)
-
-    def boxes(self, views: Sequence[View], axes: Sequence[int]) -> Iterator[list[View]]:
-        """Views that share `axes`, cut along those until they fit a binding, if they ever do."""
-        if (cut := self.cut(views, axes)) is None:
-            yield list(views)
-            return
-        axis, pieces = cut
-        for piece in pieces:
-            yield from self.boxes([view.along(axis, piece) for view in views], axes)
-
-    def split(
-        self, views: Sequence[View], ending: Ending, shared: int
-    ) -> Iterator[tuple[list[View], Ending]]:
-        """`boxes`, for operands and an ending whose first `shared` axes are the same."""
-        for box in self.boxes([*views, *ending.views], range(shared)):
-            yield box[: len(views)], ending.on(box[len(views) :])
-
-    def pieces(self, views: Sequence[View]) -> list[range]:
-        """The views' first axis, cut so that each piece fits in a binding if any does."""
-        step = length = views[0].shape[0]
-        for view in (view for view in views if view.strides[0] and view.size):
-            spare = self.room - _span(view.along(0, range(1)))
-            pitch = abs(view.strides[0]) * view.dtype.itemsize
-            step = min(step, spare // pitch + 1 if spare >= 0 else length)
-        return _ranges(length, step)
 
     def produce(
         self,
@@ -208,8 +176,10 @@ class Lowering(NodeLoop[Dispatch]):
         turns: int = 0,
     ) -> None:
         """Call the shader's `run(at)` for every `lanes`th position below `size`."""
-        entry = fill("each", THREADS=THREADS, SIZE=size, LANES=lanes)
-        self.dispatch(label, ceil_div(size // lanes, THREADS), [*texts, entry], operands, turns)
+        self.require_turns(label, turns)
+        entry = fill("each", THREADS=THREADS, SIZE=free("positions", size), LANES=lanes)
+        groups = ceil_div(size // lanes, THREADS)
+        self.dispatch(label, groups, [*texts, entry], operands, size * (turns + 1) * TURN_WORK)
 
     def dispatch(
         self,
@@ -217,20 +187,20 @@ class Lowering(NodeLoop[Dispatch]):
         groups: int,
         texts: Sequence[str],
         operands: Mapping[str, Operand],
-        turns: int = 0,
+        work: float,
     ) -> None:
-        """Run `groups` workgroups, in which an invocation's loops make about `turns` turns."""
+        """Run `groups` workgroups, which do about `work` operations besides their traffic."""
         if not groups:
             return
-        operands = self._within_bindings({name: self._as_bound(x) for name, x in operands.items()})
-        largest = max(b.stop - b.start for b in bindings_of(operands, {}))
-        self._require(label, largest, self.device.max_binding, "max-storage-buffer-binding-size")
-        self._require(label, turns, self.device.max_turns, "limit on a loop's turns")
+        operands = self.bindings.few_enough({n: self._as_bound(x) for n, x in operands.items()})
+        spans = [binding.stop - binding.start for binding in bindings_of(operands, {})]
+        self._require(label, max(spans), self.device.max_binding, "max-storage-buffer-binding-size")
         self.require_positions(label, max(operand.view.size for operand in operands.values()))
-        height = ceil_div(groups, MAX_GROUPS)
-        width = ceil_div(groups, height)
-        text = "\n\n".join([*texts, fill("grid", WIDTH=width)])
-        self.calls.append(Dispatch(label, text, operands, width, height))
+        work += sum(spans) * BYTE_WORK + LAUNCH_WORK
+        self.calls.append(Dispatch(label, "\n\n".join(texts), operands, groups, work))
+
+    def require_turns(self, label: str, turns: int) -> None:
+        self._require(label, turns, self.device.max_turns, "limit on a loop's turns")
 
     def require_positions(self, label: str, count: int) -> None:
         self._require(label, count, MAX_POSITIONS, "limit on an operand's elements")
@@ -246,55 +216,6 @@ class Lowering(NodeLoop[Dispatch]):
         if not operand.view.size:  # never read, and there is nothing to bind
             return operand._replace(view=self.number(0, operand.view.dtype))
         return operand._replace(halved=operand.view.buffer in self.halved)
-
-    def _within_bindings(self, operands: dict[str, Operand]) -> dict[str, Operand]:
-        """The operands, with the smallest copied into one buffer if there are too many."""
-        if len(bindings_of(operands, {})) <= MAX_BINDINGS:
-            return operands
-        sources = {
-            name: _unstretched(operand.view)
-            for name, operand in operands.items()
-            if operand.mode == "read" and not operand.is_literal
-        }
-        names = sorted(sources, key=lambda name: sources[name].spec.nbytes)
-        kept = dict(operands)
-        while names and len(bindings_of(kept, {})) >= MAX_BINDINGS:
-            del kept[names.pop(0)]
-        moved = [name for name in operands if name not in kept]
-        copies = self._pack(tuple(sources[name] for name in moved))
-        for name, copy in zip(moved, copies, strict=True):
-            view, lanes = operands[name][:2]
-            kept[name] = Operand(copy.broadcast(view.shape), lanes, packed=True)
-        return kept
-
-    def _pack(self, views: tuple[View, ...]) -> list[View]:
-        if views not in self._packed:  # an optimizer's settings are packed once for all its rows
-            buffer, copies = Buffer(0), []
-            for view in views:
-                offset = buffer.nbytes // view.dtype.itemsize
-                copies.append(
-                    View(buffer, view.dtype, view.shape, dense_strides(view.shape), offset)
-                )
-                buffer.nbytes += view.spec.nbytes + -view.spec.nbytes % 16
-                self.copy(view, copies[-1])
-            self._packed[views] = copies
-        return self._packed[views]
-
-
-def _span(view: View) -> int:
-    """The bytes from a view's first element to its last."""
-    reaches = ((n - 1) * abs(stride) for n, stride in zip(view.shape, view.strides, strict=True))
-    return (sum(reaches) + 1) * view.dtype.itemsize if view.size else 0
-
-
-def _ranges(length: int, step: int) -> list[range]:
-    step = max(step - step % 4 if 4 < step < length else step, 1)  # which keeps four-wide loads
-    return [range(start, min(start + step, length)) for start in range(0, length, step)]
-
-
-def _unstretched(view: View) -> View:
-    pairs = zip(view.shape, view.strides, strict=True)
-    return view.select([range(size if stride else 1) for size, stride in pairs])
 
 
 def _stored(spec: Spec, key: Hashable, make: Callable[[], Array]) -> View:

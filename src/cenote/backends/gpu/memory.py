@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 from collections import defaultdict, deque
@@ -15,6 +16,7 @@ ALIGNMENT = 256
 MAX_IDLE_BYTES = 512 << 20
 
 
+@functools.lru_cache(4096)
 def size_class(nbytes: int) -> int:
     """The size that is allocated: at most an eighth more, so that near sizes share buffers."""
     step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 4, 0))
@@ -65,7 +67,11 @@ class Block:
 class Pool:
     """Lends the oldest idle buffer of a size, so that equal runs get the very same buffers."""
 
-    def __init__(self, create: Callable[[int], Any], largest: int) -> None:
+    def __init__(
+        self, create: Callable[[int], Any], largest: int, before_release: Callable[[], object] = int
+    ) -> None:
+        """`before_release` must submit any work that names an idle buffer."""
+        self._before_release = before_release
         self._create, self._largest = create, largest - largest % ALIGNMENT
         self._serials = itertools.count()
         self._returns: deque[tuple[int, Any]] = deque()  # a finalizer may run in any thread
@@ -74,10 +80,11 @@ class Pool:
 
     def take(self, nbytes: int) -> Block:
         size = min(size_class(nbytes), self._largest)
-        self._collect()
-        if self._idle.get(size):
+        if self._returns:
+            self._collect()
+        if idle := self._idle.get(size):
             self._idle_bytes -= size
-            return Block(*heapq.heappop(self._idle[size]), self._returns)
+            return Block(*heapq.heappop(idle), self._returns)
         if self._idle_bytes > MAX_IDLE_BYTES:
             self.release()
         return Block(next(self._serials), self._create(size), self._returns)
@@ -88,6 +95,7 @@ class Pool:
 
     def release(self) -> None:
         """Free the idle buffers, though bind groups may still name them."""
+        self._before_release()
         self._collect()
         for _, buffer in itertools.chain(*self._idle.values()):
             buffer.destroy()
@@ -97,5 +105,5 @@ class Pool:
     def _collect(self) -> None:
         while self._returns:
             serial, buffer = self._returns.popleft()
-            heapq.heappush(self._idle[buffer.size], (serial, buffer))
-            self._idle_bytes += buffer.size
+            heapq.heappush(self._idle[size := buffer.size], (serial, buffer))
+            self._idle_bytes += size

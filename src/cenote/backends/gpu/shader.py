@@ -8,11 +8,13 @@ choice of vec4 loads are settled here, so every kernel takes every view of every
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cenote.backends.buffers import Buffer, View, coalesce, dense_strides
-from cenote.backends.gpu import dtypes
+import numpy as np
+
+from cenote.backends.buffers import Buffer, View, coalesce
+from cenote.backends.gpu import dtypes, sizes
 from cenote.backends.gpu.memory import ALIGNMENT
 from cenote.backends.gpu.templates import with_library
-from cenote.spec import DType
+from cenote.spec import Array, DType
 
 
 class Operand(NamedTuple):
@@ -33,6 +35,7 @@ class Operand(NamedTuple):
 
     @property
     def is_literal(self) -> bool:
+        """A constant of one element, which goes with the sizes and takes no binding."""
         array = self.view.buffer.array
         return array is not None and array.size == 1
 
@@ -66,8 +69,8 @@ class Dispatch(NamedTuple):
     label: str
     text: str
     operands: Mapping[str, Operand]
-    width: int
-    height: int
+    groups: int
+    work: float
 
 
 class Binding(NamedTuple):
@@ -92,7 +95,15 @@ def bindings_of(operands: Mapping[str, Operand], same: Mapping[Buffer, Buffer]) 
     return [Binding(*key, *extent, key[0] in written) for key, extent in ranges.items()]
 
 
-def render(dispatch: Dispatch, same: Mapping[Buffer, Buffer]) -> tuple[str, list[Binding]]:
+class Shader(NamedTuple):
+    """`words` go in a uniform buffer, which is bound after the others."""
+
+    source: str
+    bindings: list[Binding]
+    words: Array
+
+
+def render(dispatch: Dispatch, same: Mapping[Buffer, Buffer]) -> Shader:
     bindings = bindings_of(dispatch.operands, same)
     declarations = [
         f"@group(0) @binding({index}) var<storage, {'read_write' if b.writable else 'read'}> "
@@ -106,21 +117,28 @@ def render(dispatch: Dispatch, same: Mapping[Buffer, Buffer]) -> tuple[str, list
             parts.append(_literal(name, operand))
             continue
         buffer, start = places[same.get(operand.view.buffer, operand.view.buffer), operand.element]
-        offset = _offset(operand.view, start // operand.stored.itemsize)
-        parts.append(f"fn {name}_offset(at: u32) -> u32 {{ return {offset}; }}")
+        parts.append(_offset(name, operand.view, start // operand.stored.itemsize))
         parts.append(_ACCESSORS[operand.mode](name, operand, buffer))
-    return with_library("\n\n".join(parts)), bindings
+    source, words = sizes.extract("\n\n".join(parts), len(bindings))
+    return Shader(with_library(source), bindings, words)
 
 
-def _offset(view: View, first: int) -> str:
+def _offset(name: str, view: View, first: int) -> str:
+    """The position is taken apart from its last axis on, with one division an axis."""
     (view,) = coalesce([view])
-    text = f"{view.offset - first}u"
-    steps = dense_strides(view.shape)
-    for axis, (size, stride, step) in enumerate(zip(view.shape, view.strides, steps, strict=True)):
-        if stride:
-            position = "at" + f" / {step}u" * (step > 1) + f" % {size}u" * (axis > 0)
-            text += f" {'+-'[stride < 0]} {position}" + f" * {abs(stride)}u" * (abs(stride) > 1)
-    return text
+    lines, terms = ["let at0 = at;"], [sizes.free(f"{name}_start", view.offset - first)]
+    axes = list(zip(view.shape, view.strides, strict=True))[::-1]
+    for index, (size, stride) in enumerate(axes):
+        position = f"at{index}"
+        if index + 1 < len(axes):
+            by = sizes.divisor(f"{name}_size{index}", size)
+            lines.append(f"let at{index + 1} = quotient({position}, {by});")
+            position = f"({position} - at{index + 1} * {sizes.free(f'{name}_size{index}', size)})"
+        if stride == 1:
+            terms.append(position)
+        elif stride:
+            terms.append(f"{position} * {sizes.free(f'{name}_stride{index}', stride)}")
+    return _function(f"{name}_offset(at: u32) -> u32", [*lines, f"return {' + '.join(terms)};"])
 
 
 def _function(signature: str, lines: list[str]) -> str:
@@ -137,9 +155,13 @@ def _returning(name: str, operand: Operand, lines: list[str], cells: list[str]) 
 def _literal(name: str, operand: Operand) -> str:
     array = operand.view.buffer.array
     assert array is not None
-    return _returning(
-        name, operand, [], [dtypes.literal(array.item(), array.dtype)] * operand.lanes
-    )
+    value, kind = array.item(), dtypes.register(array.dtype)
+    if kind == "f32":
+        value = int(np.float32(value).view(np.uint32))
+    cell = sizes.free(name, int(value))
+    if kind == dtypes.WIDE:
+        cell = f"vec2({cell}, {sizes.free(f'{name}_high', value >> 32)})"
+    return _returning(name, operand, [], [f"bitcast<{kind}>({cell})"] * operand.lanes)
 
 
 def _reader(name: str, operand: Operand, buffer: str) -> str:

@@ -7,6 +7,7 @@ from cenote.backends.gpu.kernels import (
     movement,
     pooling,
     reduction,
+    sorting,
 )
 
-__all__ = ["convolution", "elementwise", "indexing", "movement", "pooling", "reduction"]
+__all__ = ["convolution", "elementwise", "indexing", "movement", "pooling", "reduction", "sorting"]

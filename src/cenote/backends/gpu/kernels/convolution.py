@@ -45,7 +45,7 @@ def _bands(
 ) -> Iterator[tuple[View, Sliding, Ending]]:
     """Images, or bands of one, that fit a binding."""
     axes = range(len(x.shape) - 1)
-    if lowering.cut([x], axes):
+    if lowering.bindings.cut([x], axes):
         x = lowering.dense(x)  # a band of a channels-first image would reach over all its planes
     for (cells, *views), sliding in _pixels(x, window).pieces(lowering, [x, *ending.views], axes):
         yield cells, sliding, ending.on(views)
@@ -94,9 +94,9 @@ def convolve(
 def _column_pieces(lowering: Lowering, filters: View) -> list[range]:
     """Weights that are past a binding's size are cut by output."""
     outputs, nbytes = filters.shape[-1], filters.spec.nbytes
-    if nbytes <= lowering.room or filters.shape[0] > 1:
+    if nbytes <= lowering.bindings.room or filters.shape[0] > 1:
         return [range(outputs)]
-    step = max(lowering.room // (nbytes // outputs) // 4 * 4, 1)
+    step = max(lowering.bindings.room // (nbytes // outputs) // 4 * 4, 1)
     return [range(first, min(first + step, outputs)) for first in range(0, outputs, step)]
 
 
@@ -189,7 +189,7 @@ def lower_weight_gradient(lowering: Lowering, node: Node) -> None:
     if not x.size or not dy.size:
         lowering.fill(0, ending.outputs[0])
         return
-    pieces = lowering.pieces([x, dy])
+    pieces = lowering.bindings.pieces([x, dy])
     if len(pieces) == 1:
         _weight_gradient(lowering, op, x, dy, ending)
         return
@@ -220,7 +220,7 @@ def _weight_gradient(
         dy.transpose([rank - 1, *range(rank - 1)]),
         Factor.patches(x, sliding, op.groups),
     )
-    pieces = lowering.pieces(ending.views) if op.groups == 1 else [range(dy.shape[-1])]
+    pieces = lowering.bindings.pieces(ending.views) if op.groups == 1 else [range(dy.shape[-1])]
     for outputs in pieces:
         rows = len(outputs) // op.groups
         left = Factor(slopes.along(0, outputs), rows, pixels, rows * pixels, pixels)
@@ -234,6 +234,6 @@ def lower_matmul(lowering: Lowering, node: Node) -> None:
         convolve(lowering, a, b.broadcast((1, *b.shape)), (), ending)
         return
     factors = [view.broadcast((*ending.shape[:-2], *view.shape[-2:])) for view in (a, b)]
-    for pair, part in lowering.split(factors, ending, len(ending.shape) - 2):
+    for pair, part in lowering.bindings.split(factors, ending, len(ending.shape) - 2):
         left, right = map(Factor.matrices, pair)
         multiply(lowering, left, right, part, math.prod(part.shape[:-2]))

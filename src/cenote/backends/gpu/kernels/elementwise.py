@@ -5,6 +5,7 @@ from cenote.backends.gpu.expressions import EXPRESSIONS
 from cenote.backends.gpu.formulas import Ending
 from cenote.backends.gpu.lowering import Lowering, lanes_for, lowers
 from cenote.backends.gpu.shader import Operand
+from cenote.backends.gpu.sizes import free
 from cenote.backends.gpu.templates import fill
 from cenote.graph import Node
 from cenote.ops.activation import Activation
@@ -31,7 +32,7 @@ for _op, _expression in EXPRESSIONS.items():
 @lowers(Lookup, dtypes=CODES)
 def lower_lookup(lowering: Lowering, node: Node) -> None:
     codes, table = map(lowering.view, node.inputs)
-    for (x,), ending in lowering.split([codes], lowering.ending(node), len(codes.shape)):
+    for (x,), ending in lowering.bindings.split([codes], lowering.ending(node), len(codes.shape)):
         lanes = lanes_for(x.size)
         text = fill("lookup", HEAD=bundle(table.dtype, lanes), LANES=lanes)
         lowering.produce("table", ending, lanes, [text], x=Operand(x, lanes), table=Operand(table))
@@ -44,9 +45,10 @@ def lower_uniform(lowering: Lowering, node: Node) -> None:
     rounds = (f"bits = (bits ^ (bits >> {shift}u)) * {factor:#x}u;" for shift, factor in MIX_ROUNDS)
     mix, first = "\n    ".join(rounds), 0
     lowering.require_positions("uniform", y.size)
-    for rows in lowering.pieces([y]):
+    for rows in lowering.bindings.pieces([y]):
         part = y.along(0, rows)
         lanes = lanes_for(part.size)
-        text = fill("uniform", ROUNDS=mix, HEAD=bundle(y.dtype, lanes), LANES=lanes, FIRST=first)
+        head, start = bundle(y.dtype, lanes), free("first", first)
+        text = fill("uniform", ROUNDS=mix, HEAD=head, LANES=lanes, FIRST=start)
         lowering.produce("uniform", Ending.into(part), lanes, [text], key=key)
         first += part.size

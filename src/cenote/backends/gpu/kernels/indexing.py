@@ -1,4 +1,4 @@
-"""Reading and writing by index: gathering, scattering, unpooling, resizing and ranking.
+"""Reading and writing by index: gathering, scattering, unpooling and resizing.
 
 Each works on (outer, size, inner), where `size` is the axis or the plane that is indexed.
 """
@@ -13,19 +13,20 @@ from cenote.backends.buffers import View
 from cenote.backends.gpu.dtypes import DTYPES, REALS, bundle, register
 from cenote.backends.gpu.expressions import express
 from cenote.backends.gpu.formulas import Ending
-from cenote.backends.gpu.kernels.ranks import emit_ranks
 from cenote.backends.gpu.kernels.reduction import gathered, reduce
 from cenote.backends.gpu.lowering import Check, Lowering, lanes_for, lowers
 from cenote.backends.gpu.shader import Operand
+from cenote.backends.gpu.sizes import divisor, free_all
 from cenote.backends.gpu.templates import fill
 from cenote.graph import Constant, Node
 from cenote.ops.arithmetic import Add
-from cenote.ops.indexing import Gather, ScatterAdd, TopK
+from cenote.ops.indexing import Gather, ScatterAdd
 from cenote.ops.logic import Cast
 from cenote.ops.pooling import MaxUnpool, PlaneGather, PlaneOp, PlaneScatterAdd
 from cenote.ops.reduction import Max, Min
 from cenote.ops.resize import Resampling, Resize, ResizeGrad
 from cenote.spec import FLOAT32, INT32, INT64, compute_dtype, is_float
+from cenote.window import ceil_div
 
 # Up to this many values for one place are added in a fixed order, at a cost of their square.
 SORTED = 128
@@ -44,8 +45,9 @@ class Places(NamedTuple):
         """`bound` is the part of `size` that the shader has, if that is not all."""
         bound = bound or range(self.size)
         widened = express(Cast(INT64), [("index", self.indices.dtype)], INT64)
-        shape = {"SIZE": self.size, "LENGTH": self.length, "INNER": self.inner}
-        shape |= {"FIRST": bound.start, "KEPT": len(bound)}
+        shape = free_all(SIZE=self.size, INNER=self.inner, FIRST=bound.start, KEPT=len(bound))
+        shape["BY_PLANE"] = divisor("plane", self.length * self.inner)
+        shape["BY_INNER"] = divisor("by_inner", self.inner)
         return fill("position", WIDENED=widened, WRAPS=self.wraps, **shape), Operand(self.indices)
 
 
@@ -77,7 +79,10 @@ def _scatter(
         SORTED=SORTED if is_float(dtype) else 0,
     )
     operands = {"x": Operand(x), "heads": Operand(heads), "links": Operand(links)}
-    lowering.produce("scatter", Ending.into(y), 1, [text], repeats, **operands)
+    lowering.require_turns("scatter", repeats)
+    usual = ceil_div(x.size, max(y.size, 1))
+    turns = min(usual * min(usual, SORTED), max(repeats, 1))
+    lowering.produce("scatter", Ending.into(y), 1, [text], turns, **operands)
 
 
 @lowers(PlaneGather, PlaneScatterAdd, MaxUnpool, dtypes=DTYPES)
@@ -88,7 +93,7 @@ def lower_planes(lowering: Lowering, node: Node) -> None:
     whole = views[0 if isinstance(op, PlaneGather) else 2]
     size, length = (math.prod(view.shape[axis] for axis in op.axes) for view in (whole, views[1]))
     views = [view.transpose(order) for view in views]
-    for x, indices, y in lowering.boxes(views, range(stop - len(op.axes))):
+    for x, indices, y in lowering.bindings.boxes(views, range(stop - len(op.axes))):
         places = Places(indices, size, max(length, 1), math.prod(whole.shape[stop:]), wraps=False)
         if isinstance(op, PlaneGather):
             _gather(lowering, x, places, y, 1)
@@ -105,11 +110,11 @@ def _along(indices: View, axis: int, whole: View, listed: View) -> Places:
 
 
 def _take(lowering: Lowering, x: View, indices: View, axis: int, y: View) -> None:
-    for source, target in lowering.boxes([x, y], range(axis)):
+    for source, target in lowering.bindings.boxes([x, y], range(axis)):
         places = _along(indices, axis, source, target)
         lanes, listed = lanes_for(places.inner), range(axis, axis + len(indices.shape))
-        _, bounds = lowering.cut([source], [axis]) or (axis, [range(places.size)])
-        for part, spread in lowering.boxes([target, places.indices], listed):
+        _, bounds = lowering.bindings.cut([source], [axis]) or (axis, [range(places.size)])
+        for part, spread in lowering.bindings.boxes([target, places.indices], listed):
             some = places._replace(indices=spread, length=math.prod(part.shape[i] for i in listed))
             for bound in bounds:
                 _gather(lowering, source.along(axis, bound), some, part, lanes, bound)
@@ -159,25 +164,13 @@ def lower_resize(lowering: Lowering, node: Node) -> None:
 def _resample(lowering: Lowering, x: View, cells: View, weights: View, axis: int, y: View) -> None:
     (length, taps), inner = cells.shape, math.prod(x.shape[axis + 1 :])
     lanes = lanes_for(inner)
-    shape = {"SIZE": x.shape[axis], "LENGTH": length, "INNER": inner, "TAPS": taps}
+    shape = free_all(SIZE=x.shape[axis], LENGTH=length, INNER=inner, TAPS=taps)
+    shape |= {"BY_INNER": divisor("by_inner", inner), "BY_LENGTH": divisor("by_length", length)}
     text = fill("resample", HEAD=bundle(FLOAT32, lanes), LANES=lanes, **shape)
-    for source, target in lowering.boxes([x, y], range(axis)):
+    for source, target in lowering.bindings.boxes([x, y], range(axis)):
         operands = {
             "x": Operand(source, lanes),
             "cells": Operand(cells),
             "weights": Operand(weights),
         }
         lowering.produce("resample", Ending.into(target), lanes, [text], taps, **operands)
-
-
-@lowers(TopK, dtypes=DTYPES)
-def lower_top(lowering: Lowering, node: Node) -> None:
-    op, views = node.op, [lowering.view(node.inputs[0]), *map(lowering.output, node.outputs)]
-    assert isinstance(op, TopK)
-    size, inner = views[0].shape[op.axis], math.prod(views[0].shape[op.axis + 1 :])
-    loser, winner = ("key", "other") if op.largest else ("other", "key")
-    text = fill("top", SIZE=size, INNER=inner, KEPT=op.k, LOSER=loser, WINNER=winner)
-    texts = [text, emit_ranks(views[0].dtype, nan_is_largest=True)]
-    for x, y, positions in lowering.boxes(views, range(op.axis)):
-        results = {"y": Operand(y, mode="write"), "positions": Operand(positions, mode="write")}
-        lowering.each("rank", x.size, 1, texts, {"x": Operand(x), **results}, size)

@@ -68,7 +68,7 @@ def _select(lowering: Lowering, op: Selection, x: View, y: View | None, at: View
             VALUES=y is not None,
             INDICES=at is not None,
             LANES=lanes,
-            TAPS=sliding.taps,
+            TAPS=sliding.spelled_taps,
         )
         texts, operands = [text, ranks, sliding.cell_of()], {"x": Operand(cells, lanes)}
         if y:
@@ -111,7 +111,7 @@ def lower_mode_pool(lowering: Lowering, node: Node) -> None:
         text = fill(
             "pool_mode",
             HEAD=bundle(x.dtype, 1),
-            TAPS=sliding.taps,
+            TAPS=sliding.spelled_taps,
             IS_VOTELESS=" | ".join(voteless) or "false",
             SMALLEST=op.ties == "smallest",
             LARGEST=op.ties == "largest",
@@ -143,7 +143,7 @@ def _sum(
             SKIPS_NAN=skips,
             DISCOUNTS_NAN=skips and average is not None and average.divisor is None,
             LANES=lanes,
-            TAPS=sliding.taps,
+            TAPS=sliding.spelled_taps,
         )
         operands = {"x": Operand(cells, lanes)}
         if counts:
@@ -183,7 +183,8 @@ def lower_pool_gradient(lowering: Lowering, node: Node) -> None:
     pieces = _pieces(lowering, op, [dx, dy, notes], whole_planes=True)
     for (cells, slopes, marks), sliding, lanes in pieces:
         head, averages = bundle(FLOAT32, lanes), isinstance(op, Averaging)
-        text = fill("pool_spread", HEAD=head, AVERAGES=averages, LANES=lanes, TURNS=sliding.turns)
+        turns = sliding.spelled_turns
+        text = fill("pool_spread", HEAD=head, AVERAGES=averages, LANES=lanes, TURNS=turns)
         texts = [text, sliding.window_of(), sliding.index_of()]
         operands = {"dy": Operand(slopes, lanes), "notes": Operand(marks, lanes)}
         lowering.produce("spread", Ending.into(cells), lanes, texts, sliding.turns, **operands)

@@ -12,6 +12,7 @@ from cenote.backends.gpu.kernels.reduction import reduce
 from cenote.backends.gpu.kernels.windows import Sliding
 from cenote.backends.gpu.lowering import Lowering, lanes_for
 from cenote.backends.gpu.shader import Operand
+from cenote.backends.gpu.sizes import free_all
 from cenote.backends.gpu.templates import fill
 from cenote.ops.reduction import Sum
 from cenote.spec import FLOAT32
@@ -75,11 +76,9 @@ class Factor(NamedTuple):
             CENTERED=centered,
             LANES=lanes,
             PARTS=4 // lanes,
-            ROWS=self.rows,
-            COLUMNS=self.columns,
-            CHANNELS=self.channels,
-            BATCH_STEP=self.batch_step,
-            ROW_STEP=self.row_step,
+            CHANNELS=self.channels,  # a constant, since the inner loop divides by it
+            **free_all(f"{side}_", ROWS=self.rows, COLUMNS=self.columns),
+            **free_all(f"{side}_", BATCH_STEP=self.batch_step, ROW_STEP=self.row_step),
         )
         operands = {f"{side}_cells": Operand(self.view, lanes)}
         operands |= {"zero": Operand(self.zero)} if self.zero else {}
@@ -155,20 +154,22 @@ def multiply(
         BLOCK=tile.block,
         LEFT_LOADS=ceil_div(tile.rows * STEP // 4, THREADS),
         RIGHT_LOADS=ceil_div(STEP * tile.across, THREADS),
-        TILES_DOWN=high,
-        TILES_ACROSS=wide,
-        BATCH=batch,
-        ROWS=rows,
-        DEPTH=depth,
-        COLUMNS=columns,
-        SPLITS=splits,
-        SHARE=share,
-        RESULTS=batch * rows * columns,
-        BATCH_STEP=columns if interleaved else rows * columns,
-        ROW_STEP=batch * columns if interleaved else columns,
+        **free_all(
+            TILES_DOWN=high,
+            TILES_ACROSS=wide,
+            BATCH=batch,
+            ROWS=rows,
+            DEPTH=depth,
+            COLUMNS=columns,
+            SHARE=share,
+            RESULTS=batch * rows * columns,
+            BATCH_STEP=columns if interleaved else rows * columns,
+            ROW_STEP=batch * columns if interleaved else columns,
+        ),
     )
     (lefts, a), (rights, b) = left.emit("left"), right.emit("right")
     label = f"product {tile.rows}×{4 * tile.across}"
-    lowering.dispatch(label, splits * groups, [text, *lefts, *rights, finish], a | b | outputs)
+    texts, work = [text, *lefts, *rights, finish], groups * tile.rows * tile.across * 8 * depth
+    lowering.dispatch(label, splits * groups, texts, a | b | outputs, work)
     if partials:
         reduce(lowering, Sum, [partials], ending)

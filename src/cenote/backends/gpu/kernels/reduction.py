@@ -10,8 +10,9 @@ from cenote.backends.buffers import View, coalesce
 from cenote.backends.gpu.dtypes import DTYPES, NUMBERS, REALS, bundle, literal, register
 from cenote.backends.gpu.expressions import express
 from cenote.backends.gpu.formulas import Ending, emit_terms
-from cenote.backends.gpu.lowering import Lowering, lanes_for, lowers
+from cenote.backends.gpu.lowering import TURN_WORK, Lowering, lanes_for, lowers
 from cenote.backends.gpu.shader import Operand
+from cenote.backends.gpu.sizes import divisor, free_all
 from cenote.backends.gpu.templates import fill
 from cenote.graph import Node, trace_formula
 from cenote.ops import Term
@@ -83,7 +84,7 @@ def reduce(
     kept = [range(n if stride else 1) for n, stride in zip(shape, every[-1].strides, strict=True)]
     ending = ending.on([view.select(kept) for view in every[len(views) :]])
     axes = [axis for axis, stride in enumerate(every[-1].strides) if not stride]
-    if (cut := lowering.cut(every, range(len(shape)))) is None:
+    if (cut := lowering.bindings.cut(every, range(len(shape)))) is None:
         fold(lowering, kind, _terms(formula, views, axes, dtype), ending)
         return
     axis, pieces = cut
@@ -142,19 +143,19 @@ def fold(lowering: Lowering, kind: type[Reduction], terms: Terms, ending: Ending
         THREADS=THREADS,
         LANES=lanes,
         RUN=run,
-        COUNT=count,
-        INNER=inner,
-        RESULTS=results,
-        SPLITS=splits,
-        SHARE=ceil_div(count, splits * run) * run,
         ROWS=rows,
         COLUMNS=columns,
         LEVELS=rows.bit_length() - 1,
         ROW_STEP=1 if inner == 1 else columns,
         COLUMN_STEP=rows if inner == 1 else 1,
+        BY_RESULTS=divisor("results", results),
+        BY_INNER=divisor("inner", inner),
+        **free_all(COUNT=count, INNER=inner, RESULTS=results, SPLITS=splits),
+        **free_all(SHARE=ceil_div(count, splits * run) * run),
     )
     groups = ceil_div(splits * results // lanes, columns)
-    lowering.dispatch("reduce", groups, [text, *terms.texts, finish], {**terms.operands, **outputs})
+    texts, work = [text, *terms.texts, finish], results * count * TURN_WORK
+    lowering.dispatch("reduce", groups, texts, {**terms.operands, **outputs}, work)
     if partials:
         reduce(lowering, kind, [partials], ending)
 

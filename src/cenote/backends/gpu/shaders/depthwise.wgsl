@@ -3,12 +3,14 @@ fn run(at: u32) {
     let channel = at % $CHANNELS;
     let first = at / $CHANNELS * $BLOCK;
     // unroll pixel < BLOCK
+    let point$pixel = point_of(first + $pixel);
+    // unroll pixel < BLOCK
     var sums$pixel = $HEAD();
     for (var tap = 0u; tap < $TAPS; tap++) {
         let weights = filters(tap * $CHANNELS + channel);
         // unroll pixel < BLOCK
         {
-            let cell = cell_of(first + $pixel, tap);
+            let cell = cell_of(point$pixel, tap);
             if cell >= 0 {
                 let values = x(u32(cell) * $CHANNELS + channel);
                 // unroll lane < LANES

@@ -2,7 +2,7 @@
 fn terms(at: u32) -> $HEAD {
     let channel = at % $CHANNELS;
     let pixel = at / ($TAPS * $CHANNELS);
-    let cell = cell_of(pixel, at / $CHANNELS % $TAPS);
+    let cell = cell_of(point_of(pixel), at / $CHANNELS % $TAPS);
     var products = $HEAD();
     if cell >= 0 {
         let values = x(u32(cell) * $CHANNELS + channel);

@@ -1,6 +1,20 @@
 // Functions on integers. A shader gets those that it calls; a blank line ends each.
 // A wide integer has 64 bits: its low word, then its high word.
 
+// Of a position, which is below 2^31, by a divisor that the host has prepared.
+// It is the high word of 2n times the multiplier, shifted.
+fn quotient(n: u32, by: vec3<u32>) -> u32 {
+    let low = vec2(n + n, by.y) & vec2(0xffffu);
+    let high = vec2(n + n, by.y) >> vec2(16u);
+    let first = high.x * low.y + ((low.x * low.y) >> 16u);
+    let second = low.x * high.y + (first & 0xffffu);
+    return (high.x * high.y + (first >> 16u) + (second >> 16u)) >> by.z;
+}
+
+fn residue(n: u32, by: vec3<u32>) -> u32 {
+    return n - quotient(n, by) * by.x;
+}
+
 fn i32_divide(a: i32, b: i32) -> i32 {
     return select(a / b, 0, b == 0);
 }

@@ -1,9 +1,10 @@
 // Each window's most frequent value. Taps come in the order of their indices.
 fn run(at: u32) {
+    let point = point_of(at);
     var best = $HEAD();
     var most = -1;
     for (var tap = 0u; tap < $TAPS; tap++) {
-        let cell = cell_of(at, tap);
+        let cell = cell_of(point, tap);
         if cell < 0 {
             continue;
         }
@@ -11,7 +12,7 @@ fn run(at: u32) {
         let key = key_of(candidate[0]);
         var votes = 0;
         for (var other = tap; other < $TAPS; other++) {
-            let voter = cell_of(at, other);
+            let voter = cell_of(point, other);
             if voter >= 0 {
                 votes += i32(is_same(key, key_of(x(u32(voter))[0])));
             }

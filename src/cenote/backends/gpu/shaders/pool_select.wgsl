@@ -1,5 +1,6 @@
 // Each window's first winner. Padding never wins.
 fn run(at: u32) {
+    let point = point_of(at);
     var best: $HEAD;
     var keys: array<Key, $LANES>;
     var cells: $POSITIONS;
@@ -9,7 +10,7 @@ fn run(at: u32) {
         cells[$lane] = -1;
     }
     for (var tap = 0u; tap < $TAPS; tap++) {
-        let cell = cell_of(at, tap);
+        let cell = cell_of(point, tap);
         if cell >= 0 {
             let values = x(u32(cell));
             // unroll lane < LANES

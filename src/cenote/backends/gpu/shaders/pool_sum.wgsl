@@ -1,9 +1,10 @@
 // Each window's sum, or that over its divisor.
 fn run(at: u32) {
+    let point = point_of(at);
     var sums = $HEAD();
     var absent = array<f32, $LANES>();
     for (var tap = 0u; tap < $TAPS; tap++) {
-        let cell = cell_of(at, tap);
+        let cell = cell_of(point, tap);
         if cell >= 0 {
             let values = x(u32(cell));
             // unroll lane < LANES

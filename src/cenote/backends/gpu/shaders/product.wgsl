@@ -1,4 +1,4 @@
-// BATCH products of (ROWS, DEPTH) by (DEPTH, COLUMNS), summed in SPLITS parts.
+// BATCH products of (ROWS, DEPTH) by (DEPTH, COLUMNS), summed in parts of SHARE.
 // A workgroup stages 16 steps of both factors for its tile, and each invocation keeps BLOCK rows
 // of four columns in registers: it does 16 BLOCK multiply-adds for 4 + BLOCK vector loads.
 
@@ -29,34 +29,35 @@ fn store(first: u32, row: u32, column: u32, sums: vec4<Sum>) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let group = group_number(id);
+    let group = sizes.first_group + id.x;
     let first_column = group % $TILES_ACROSS * TILE_COLUMNS;
     let first_row = group / $TILES_ACROSS % $TILES_DOWN * TILE_ROWS;
     let batch = group / ($TILES_ACROSS * $TILES_DOWN) % $BATCH;
     let split = group / ($TILES_ACROSS * $TILES_DOWN * $BATCH);
-    if split >= $SPLITS {
-        return;
-    }
     let across = thread % $ACROSS;
     let down = thread / $ACROSS;
     // unroll row < BLOCK
     var sums$row = vec4<Sum>();
     // if PACKED
     var offsets = vec4<Sum>();
+    // unroll turn < LEFT_LOADS
+    let point$turn = left_point(first_row + (thread + $turn * THREADS) / 4u);
 
     for (var k = split * $SHARE; k < min((split + 1u) * $SHARE, $DEPTH); k += STEP) {
         // unroll turn < LEFT_LOADS
         {
             let i = thread + $turn * THREADS;
             if i < TILE_ROWS * 4u {
-                lefts[i / 4u * 5u + i % 4u] = left(batch, first_row + i / 4u, k + i % 4u * 4u);
+                let row = first_row + i / 4u;
+                lefts[i / 4u * 5u + i % 4u] = left(batch, row, point$turn, k + i % 4u * 4u);
             }
         }
         // unroll turn < RIGHT_LOADS
         {
             let i = thread + $turn * THREADS;
             if i < STEP * $ACROSS {
-                rights[i] = right(batch, k + i / $ACROSS, first_column + i % $ACROSS * 4u);
+                let row = k + i / $ACROSS;
+                rights[i] = right(batch, row, right_point(row), first_column + i % $ACROSS * 4u);
             }
         }
         workgroupBarrier();

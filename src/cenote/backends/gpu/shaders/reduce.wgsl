@@ -20,8 +20,10 @@ fn fold(at: u32, row: u32) -> Partial {
     var total: Partial;
     // unroll lane < LANES
     total[$lane] = $IDENTITY;
-    let split = at / $RESULTS;
-    let first = at % $RESULTS / $INNER * $COUNT * $INNER + at % $INNER;
+    let split = quotient(at, $BY_RESULTS);
+    let result = at - split * $RESULTS;
+    let outer = quotient(result, $BY_INNER);
+    let first = (outer * $COUNT - outer) * $INNER + result;
     let stop = select(0u, min((split + 1u) * $SHARE, $COUNT), split < $SPLITS);
     for (var i = split * $SHARE + row * $RUN; i < stop; i += $ROWS * $RUN) {
         let values = terms(first + i * $INNER);
@@ -36,7 +38,7 @@ fn fold(at: u32, row: u32) -> Partial {
 @compute @workgroup_size($THREADS) fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     // Neighbouring invocations read neighbouring terms.
     let row = thread / $ROW_STEP % $ROWS;
-    let at = (group_number(id) * $COLUMNS + thread / $COLUMN_STEP % $COLUMNS) * $LANES;
+    let at = ((sizes.first_group + id.x) * $COLUMNS + thread / $COLUMN_STEP % $COLUMNS) * $LANES;
     var total = fold(at, row);
     // unroll level < LEVELS
     {
@@ -57,7 +59,7 @@ fn fold(at: u32, row: u32) -> Partial {
 // A whole workgroup on one sum: each subgroup adds its part without a barrier.
 // if SUBGROUPS
 @compute @workgroup_size($THREADS) fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let at = group_number(id);
+    let at = sizes.first_group + id.x;
     let part = subgroupAdd(fold(at, thread)[0]);
     // Not member 0: invocations that left the loop apart need not have met again.
     partials[thread] = Partial(select(0.0, part, thread == subgroupMin(thread)));

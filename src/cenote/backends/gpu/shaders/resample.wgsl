@@ -1,7 +1,9 @@
 // One axis of a resize: (outer, SIZE, INNER) to (outer, LENGTH, INNER), by a table of taps.
 fn run(at: u32) {
-    let first = at / ($LENGTH * $INNER) * $SIZE * $INNER + at % $INNER;
-    let row = at / $INNER % $LENGTH * $TAPS;
+    let line = quotient(at, $BY_INNER);
+    let outer = quotient(line, $BY_LENGTH);
+    let first = (outer * $SIZE - line) * $INNER + at;
+    let row = (line - outer * $LENGTH) * $TAPS;
     var sums = $HEAD();
     for (var tap = row; tap < row + $TAPS; tap++) {
         let weight = weights(tap)[0];

@@ -4,13 +4,14 @@ fn zero_word() -> u32 {
     return ((bitcast<u32>(zero(0u)[0]) & 255u) * 0x01010101u) ^ $FLIP;
 }
 
+// For Metal, naga declares a variable for each operand of each call, named after the operand.
+// So two calls on one value in one function would not compile.
+fn dot_words(a: u32, b: u32) -> i32 {
+    return dot4I8Packed(a, b);
+}
+
 fn dot_each(a: u32, b: vec4<u32>) -> vec4<i32> {
-    return vec4(
-        dot4I8Packed(a, b.x),
-        dot4I8Packed(a, b.y),
-        dot4I8Packed(a, b.z),
-        dot4I8Packed(a, b.w),
-    );
+    return vec4(dot_words(a, b.x), dot_words(a, b.y), dot_words(a, b.z), dot_words(a, b.w));
 }
 
 fn dots(a: vec4<u32>, b0: vec4<u32>, b1: vec4<u32>, b2: vec4<u32>, b3: vec4<u32>) -> vec4<i32> {
