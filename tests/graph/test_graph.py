@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
+import pytest
 
 from cenote.graph import Constant, Graph, Input, fold, named
 from cenote.ops.activation import Clip
-from cenote.ops.arithmetic import Neg
+from cenote.ops.arithmetic import Add, Mul, Neg
 from cenote.ops.convolution import Conv
 from cenote.spec import FLOAT32, Spec
 from cenote.window import make_window
@@ -37,3 +40,18 @@ def test_a_long_chain_of_folds_needs_no_recursion():
         (value,) = fold(Neg(), [value])
     assert {value.key: 1}[value.key]
     np.testing.assert_array_equal(value.array(), -1)
+
+
+@pytest.mark.parametrize("is_chain", [True, False])
+def test_a_long_recipe_holds_few_arrays_at_a_time(is_chain):
+    weight = total = Constant(np.ones(1 << 14, np.float32))
+    one = Constant(np.ones((), np.float32))
+    for _ in range(300):
+        scaled = fold(Mul(), [total if is_chain else weight, one])[0]
+        total = scaled if is_chain else fold(Add(), [total, scaled])[0]
+    tracemalloc.start()
+    try:
+        assert total.array()[0] == (1 if is_chain else 301)
+        assert tracemalloc.get_traced_memory()[1] < 8 * weight.spec.nbytes
+    finally:
+        tracemalloc.stop()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import weakref
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, cast
@@ -35,7 +37,7 @@ class named:  # a class, as a generator would cost more than most of what the bl
 class Value(Term):
     """Result number `index` of `node`; inputs and constants have no node."""
 
-    __slots__ = ("index", "node", "spec")
+    __slots__ = ("__weakref__", "index", "node", "spec")
 
     def __init__(self, spec: Spec, node: Node | None = None, index: int = 0) -> None:
         self.spec, self.node, self.index = spec, node, index
@@ -98,23 +100,39 @@ class Folded(Constant):
     def __init__(self, spec: Spec, op: Op, inputs: Sequence[Constant], index: int) -> None:
         Value.__init__(self, spec, None, index)
         self.op, self.inputs = op, inputs
-        self.depth: int = 1 + max(x.depth if isinstance(x, Folded) else 0 for x in inputs)
+        self.depth: int = 1 + max(map(_depth, inputs))
         self.key = _Recipe((op, index, *(x.key for x in inputs)))
 
     def array(self) -> Array:
+        steps = self._steps()
+        readers = Counter(x for step in steps if isinstance(step, Folded) for x in step.inputs)
         arrays: dict[Constant, Array] = {}
+        for step in steps:
+            if not isinstance(step, Folded):
+                arrays[step] = step.array()
+                continue
+            arrays[step] = step.op.evaluate([arrays[x] for x in step.inputs])[step.index]
+            readers.subtract(step.inputs)
+            for x in {x for x in step.inputs if not readers[x]}:
+                del arrays[x]
+        return arrays[self]
+
+    def _steps(self) -> list[Constant]:
+        """Operands before their readers, and the deepest first, so that few wait at a time."""
+        done: dict[Constant, None] = {}
         pending: list[Constant] = [self]
         while pending:  # not recursive: a file may chain thousands of ops on a constant
             last = pending[-1]
-            if last in arrays:
-                pending.pop()
-            elif not isinstance(last, Folded):
-                arrays[last] = last.array()
-            elif missing := [x for x in last.inputs if x not in arrays]:
-                pending += missing
+            operands = last.inputs if isinstance(last, Folded) else ()
+            if missing := [x for x in operands if x not in done]:
+                pending += sorted(missing, key=_depth)
             else:
-                arrays[last] = last.op.evaluate([arrays[x] for x in last.inputs])[last.index]
-        return arrays[self]
+                done[pending.pop()] = None
+        return list(done)
+
+
+def _depth(constant: Constant) -> int:
+    return constant.depth if isinstance(constant, Folded) else 0
 
 
 class _Recipe:
@@ -133,26 +151,42 @@ class _Recipe:
 
 
 class Node:
-    """One application of an op. Sorting nodes by `serial` puts producers before consumers."""
+    """One application of an op. Sorting nodes by `serial` puts producers before consumers.
 
-    __slots__ = ("inputs", "name", "op", "outputs", "serial")
+    A value holds its node, and a node its results only weakly. With a circle between them, a
+    dropped graph and its weights would wait for the collector, which large arrays do not hurry.
+    """
+
+    __slots__ = ("_results", "_specs", "inputs", "name", "op", "serial")
 
     def __init__(self, op: Op, inputs: Sequence[Value], specs: Sequence[Spec] = ()) -> None:
-        specs = specs or op.results([x.spec for x in inputs])
+        self._specs = specs or op.results([x.spec for x in inputs])
+        self._results: list[weakref.ref[Value] | None] = [None] * len(self._specs)
         self.op, self.inputs = op, tuple(inputs)
-        self.outputs = tuple(Value(spec, self, index) for index, spec in enumerate(specs))
         self.name, self.serial = _current_name.get(), next(_serial_numbers)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        if len(self._specs) == 1:
+            return (self._result(0),)
+        return tuple(map(self._result, range(len(self._specs))))
+
+    def _result(self, index: int) -> Value:
+        """Made anew if nothing holds it, since then nothing can tell the difference."""
+        reference = self._results[index]
+        if reference is None or (value := reference()) is None:
+            value = Value(self._specs[index], self, index)
+            self._results[index] = weakref.ref(value)
+        return value
 
     def reading(self, inputs: tuple[Value, ...]) -> Node:
         """The same op on other values of the same specs, which need no second check."""
-        if inputs == self.inputs:
-            return self
-        return Node(self.op, inputs, [y.spec for y in self.outputs])
+        return self if inputs == self.inputs else Node(self.op, inputs, self._specs)
 
     @property
     def output(self) -> Value:
-        (value,) = self.outputs
-        return value
+        assert len(self._specs) == 1
+        return self._result(0)
 
     @property
     def flops(self) -> int:

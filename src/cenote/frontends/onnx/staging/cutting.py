@@ -28,11 +28,14 @@ class _Members:
 def cut(program: Program) -> tuple[Block, list[Program]] | None:
     """The steps and the networks that their stages run, or None if the program needs no cut."""
     main = follow(program, {})
-    if not main.cuts:
-        return None
-    cutter = _Cutter()
-    cutter.demand(main.outputs)
-    return cutter.block(main), cutter.parts
+    try:
+        if not main.cuts:
+            return None
+        cutter = _Cutter()
+        cutter.demand(main.outputs)
+        return cutter.block(main), cutter.parts
+    finally:
+        main.dismantle()
 
 
 class _Cutter:

@@ -41,6 +41,16 @@ class Region:
     outputs: list[Wire] = field(default_factory=list)
     cuts: dict[Hashable, int] = field(default_factory=dict)
     shared: dict[Hashable, list[Wire]] = field(default_factory=dict)
+    tasks: list[Task] = field(default_factory=list)
+    inner: list[Region] = field(default_factory=list)
+
+    def dismantle(self) -> None:
+        """Break its circles, or the weights in it would outlive their model."""
+        for task in self.tasks:
+            task.results = []
+        for region in self.inner:
+            region.dismantle()
+        vars(self).clear()
 
     def cut(self, reason: Hashable) -> int:
         return self.cuts.setdefault(reason, 1 << len(self.cuts))
@@ -77,6 +87,9 @@ class Task:
     action: Action | None = None
     bodies: Sequence[Region] = ()
     results: list[Wire] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.region.tasks.append(self)
 
 
 Scope: TypeAlias = MutableMapping[str, Wire]
@@ -194,6 +207,7 @@ def _captured(programs: Iterable[Program], scope: Scope) -> dict[str, Wire]:
 def _branch(call: Call, operands: Operands, scope: Scope, region: Region) -> list[Wire]:
     programs = call.attributes["then_branch"], call.attributes["else_branch"]
     bodies, captured = [follow(p, scope) for p in programs], _captured(programs, scope)
+    region.inner += bodies
     if any(body.inputs or len(body.outputs) < len(call.outputs) for body in bodies):
         raise FileError("its branches do not fit it; export the model again")
     (condition,), outputs = operands, [y for body in bodies for y in body.outputs]
@@ -228,6 +242,7 @@ def _control(call: Call, operands: Operands, scope: Scope, region: Region) -> li
         return _between(call, operands, region, action, sequences)
     flags = [bool(x and x.is_sequence) for x in operands] if call.op_type == "Loop" else []
     body, captured = follow(program, scope, flags), _captured([program], scope)
+    region.inner.append(body)
     if call.op_type == "Loop":
         sequences = [y.is_sequence for y in body.outputs[1:]]
     return _between(call, operands, region, action, sequences, [body], list(captured.values()))
