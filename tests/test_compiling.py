@@ -81,3 +81,44 @@ def test_wrong_inputs_to_a_model():
 def test_errors(code, example, error, message):
     with pytest.raises(error, match=message):
         cenote.compile(code, example)
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda w, x: w,
+        lambda w, x: w[None],
+        lambda w, x: w[::-1],
+        lambda w, x: np.sqrt(w),
+        lambda w, x: float(w[0]),
+        lambda w, x: cenote.Tensor(w * 1),
+        lambda w, x: (x * x.shape[0]) * w[None] / x.shape[0],
+    ],
+)
+def test_an_array_that_changes_later_keeps_its_first_values(factor):
+    w, x = np.ones(100, np.float32), np.ones((3, 100), np.float32)
+    model = cenote.compile(lambda x: x * factor(w, x), x[:1], "reference")
+    w[:] = 5
+    np.testing.assert_array_equal(model(x), x)
+
+
+def test_a_changed_array_that_depends_on_the_shape_is_refused():
+    w, x = np.ones((9, 4), np.float32), np.ones((3, 4), np.float32)
+    model = cenote.compile(lambda x: x * w[: x.shape[0]], x[:1], "reference")
+    np.testing.assert_array_equal(model(x[:2]), x[:2])
+    w[:] = 5
+    with pytest.raises(ArgumentError, match="changed since it was compiled"):
+        model(x)
+
+
+def test_a_buffer_that_the_code_fills_twice():
+    buffer, x = np.empty(4, np.float32), np.ones((3, 4), np.float32)
+
+    def code(x):
+        for value in (2, 3):
+            buffer[:] = value
+            x = x * buffer
+        return x
+
+    model = cenote.compile(code, x[:1], "reference")
+    assert [model(x[:n]).max() for n in (1, 3)] == [6, 6]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+import copy
+import itertools
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,14 +67,56 @@ class Tracer:
 
     A tensor that the code reaches is copied when first met, so that training it later changes no
     model. Those in `owned` are not, since nobody else has them. `paths` names layers by `id`.
+
+    An array that the code makes anew each time, such as `w[None]`, is known only by its place among
+    those met. It gets its first values again, unless it depends on the input's shape.
     """
 
     def __init__(self, owned: Iterable[Tensor], paths: Mapping[int, str]) -> None:
         self._owned = {id(tensor): tensor for tensor in owned}
         self._copies: dict[int, tuple[weakref.ref[Any], Array]] = {}
         self._paths = paths
+        self._example: Sequence[Input] | None = None
+        self._first: list[Array] = []  # what the code brought into the example's trace
+        self._met: list[Array] = []
+        self._replaced: Collection[int] = ()
 
     def trace(self, function: Callable[..., Any], inputs: Sequence[Input]) -> Graph:
+        graph, met = self._attempt(function, inputs)
+        if self._example is None:
+            self._example, self._first = inputs, met
+        if not self._changed(met):
+            return graph
+        # Either the shape made the difference, or time did. The example's shape tells which.
+        now = self._attempt(function, self._example)[1]
+        if not (changed := self._changed(now)):
+            return graph
+        if not len(met) == len(now) == len(self._first) or not all(
+            _same(now[i], met[i]) and Spec.of(now[i]) == Spec.of(self._first[i]) for i in changed
+        ):
+            raise ArgumentError(
+                "compile: the code reads arrays that have changed since it was compiled; "
+                "compile it again, or give it copies that nothing else changes"
+            )
+        return self._attempt(function, inputs, changed)[0]
+
+    def _changed(self, met: Sequence[Array]) -> set[int]:
+        pairs = enumerate(itertools.zip_longest(self._first, met))
+        return {place for place, (then, now) in pairs if then is not now}
+
+    def _attempt(
+        self, function: Callable[..., Any], inputs: Sequence[Input], replaced: Collection[int] = ()
+    ) -> tuple[Graph, list[Array]]:
+        """A graph, and the arrays that the code brought in. Those `replaced` are the first ones."""
+        twin = copy.copy(self)  # other threads may be tracing too
+        twin._met, twin._replaced = [], replaced
+        graph = twin._run(function, inputs)
+        for key, (source, _) in list(self._copies.items()):
+            if source() is None:
+                self._copies.pop(key, None)
+        return graph, twin._met
+
+    def _run(self, function: Callable[..., Any], inputs: Sequence[Input]) -> Graph:
         token = modes.tracer.set(self)
         try:
             returned = function(*map(Traced, inputs))
@@ -115,10 +158,25 @@ class Tracer:
         array = tensor._data
         if id(tensor) in self._owned and isinstance(array, np.ndarray):
             return Constant(array)
-        # Known by the tensor too, since `x.data = y` gives it another array.
-        copies, holders = self._copies, {id(tensor): tensor, id(array): array}
-        known = [copies[key][1] for key in holders if key in copies]
-        copy = known[0] if known else np.array(array)
-        for key in holders.keys() - copies.keys():
-            copies[key] = (weakref.ref(holders[key], functools.partial(copies.pop, key)), copy)
-        return Constant(copy)
+        kept, place = self._copy_of(tensor), len(self._met)
+        if place < len(self._first) and (
+            place in self._replaced or _same(kept, self._first[place])
+        ):
+            kept = self._first[place]
+        self._met.append(kept)
+        return Constant(kept)
+
+    def _copy_of(self, tensor: Tensor) -> Array:
+        """Known by the tensor as well as by its array, since `x.data = y` gives it another."""
+        holders = tensor, tensor._data
+        entries = ((holder, self._copies.get(id(holder))) for holder in holders)
+        kept = next((entry[1] for x, entry in entries if entry and entry[0]() is x), None)
+        # In the first trace nothing is stale yet, and the code may fill one buffer twice.
+        if kept is None or (self._example is None and not _same(kept, np.asarray(tensor._data))):
+            kept = np.array(tensor._data)
+        self._copies.update({id(holder): (weakref.ref(holder), kept) for holder in holders})
+        return kept
+
+
+def _same(a: Array, b: Array) -> bool:
+    return a is b or (Spec.of(a) == Spec.of(b) and a.tobytes() == b.tobytes())
