@@ -8,6 +8,8 @@ from onnxruntime import quantization
 
 import cenote
 from cenote.frontends.onnx import read
+from cenote.ops.convolution import Conv
+from cenote.ops.linear import Linear
 from cenote.ops.quantized import Dequantize, Quantize
 from cenote.spec import Spec
 from tests.frontends.onnx.building import model_of, noise, run_here
@@ -154,3 +156,25 @@ def test_scales_that_fit_no_axis_are_refused():
     text = "g (uint8[2, 3] q) => (y) { y = DequantizeLinear(q, scales) }"
     with pytest.raises(cenote.ArgumentError, match=r"shape \(2,\) do not fit axis 1"):
         run_here(model_of(text, scales=np.ones(2, "f4")), np.zeros((2, 3), "u1"))
+
+
+@pytest.mark.parametrize("layer", ["Conv(a, b, bias)", "Gemm<transB=1>(a, b, bias)"])
+@pytest.mark.parametrize("bias", [0.42949, -0.42949, 0.6])
+def test_a_bias_that_nearly_fills_32_bits_does_not_wrap(layer, bias):
+    sizes = (1, 1) * layer.startswith("Conv")
+    text = f"""g (float[] x) => (float[] y) {{
+        q = QuantizeLinear(x, x_scale, zero) \n a = DequantizeLinear(q, x_scale, zero)
+        b = DequantizeLinear(w, w_scale) \n c = {layer}
+        r = QuantizeLinear(c, y_scale, zero) \n y = DequantizeLinear(r, y_scale, zero)
+    }}"""
+    scales = {"x_scale": 0.02, "w_scale": 1e-8, "y_scale": 0.01}
+    model = model_of(
+        text,
+        w=np.full((2, 16, *sizes), 100, np.int8),
+        bias=np.full(2, bias, np.float32),
+        zero=np.array(128, np.uint8),
+        **{name: np.array(scale, np.float32) for name, scale in scales.items()},
+    )
+    x = np.full((1, 16, *sizes), np.sign(bias) * 2, np.float32)
+    np.testing.assert_allclose(run_here(model, x)[0], round(bias, 2), 1e-6)
+    assert not {Conv, Linear} & set(float_ops(model, x))

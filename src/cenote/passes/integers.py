@@ -56,6 +56,9 @@ def to_integers(graph: Graph) -> Graph:
             grid = Grid.of(*inputs[1:])
             codes = _encode(inputs[0], grid) if grid and grid.is_uniform else None
             return None if codes is None else [codes]
+        if isinstance(node.op, Conv | Linear) and node.output.spec.size:
+            y = _layer(node.op, *inputs)
+            return None if y is None else [y]
         coded = _forward(node, inputs)
         return coded and [coded.real()]
 
@@ -105,8 +108,6 @@ def _forward(node: Node, inputs: Sequence[Value]) -> Coded | None:
     op, x = node.op, Coded.behind(inputs[0])
     if x is None or not x.is_plain or not node.outputs[0].spec.size:
         return None
-    if isinstance(op, Conv | Linear):
-        return _layer(op, x, *inputs[1:])
     if _keeps_values(node):
         return Coded(apply(op, x.integers), x.grid)
     if isinstance(op, Pad) and op.value == 0:
@@ -131,34 +132,44 @@ def _average(op: AvgPool, x: Coded) -> Coded | None:
     return Coded(sums, Grid(np.asarray(x.grid.scale / np.asarray(divisors, FLOAT32)), offsets))
 
 
-def _layer(op: Conv | Linear, x: Coded, weight: Value, bias: Value | None = None) -> Coded | None:
-    stored = Coded.behind(weight)
+def _layer(
+    op: Conv | Linear, real: Value, weight: Value, bias: Value | None = None
+) -> Value | None:
+    x, stored = Coded.behind(real), Coded.behind(weight)
+    if x is None or not x.is_plain or not isinstance(bias, Constant | None):
+        return None
     if stored is None or stored.integers.dtype.name not in CODES or not weight.spec.size:
         return None
     if (scales := per_output(stored.grid.scale, weight.shape)) is None:
         return None
     scales = x.grid.scale * scales
-    if not scales.all() or (offsets := _bias(bias, scales)) is None:
+    if not scales.all():
         return None
     filters = stored.integers
     if filters.dtype != _INT8 or stored.grid.zero.any():
         filters = fold(Center(), [filters, Constant(stored.grid.zero)])[0]
         filters = fold(Cast(np.dtype(np.int16)), [filters])[0]
-    operands = filters, Constant(offsets), Constant(x.grid.zero)
+    steps, late = _in_steps(bias, scales), None
+    if not _fits(x, filters, steps):
+        # Quantizers give a dead channel the scale at which its bias alone just fits.
+        steps, late = np.zeros_like(steps), bias
+        if not _fits(x, filters, steps):
+            return None
+    operands = filters, Constant(steps.astype(INT32)), Constant(x.grid.zero)
     if isinstance(op, Conv):
-        return Coded.sums(apply(ConvInteger(op), x.integers, *operands), scales)
-    *outer, depth = x.integers.shape
-    rows = x.integers.reshape((math.prod(outer), depth))
-    sums = apply(ConvInteger(Conv(())), rows, *operands)
-    return Coded.sums(sums.reshape((*outer, len(scales))), scales)
+        sums = apply(ConvInteger(op), x.integers, *operands)
+    else:
+        *outer, depth = x.integers.shape
+        rows = x.integers.reshape((math.prod(outer), depth))
+        sums = apply(ConvInteger(Conv(())), rows, *operands).reshape((*outer, len(scales)))
+    y = Coded.sums(sums, scales).real()
+    return y if late is None else y + late
 
 
-def _bias(bias: Value | None, scales: Array) -> Array | None:
-    """The bias on the scale of the sums, unless it is too large for that."""
+def _in_steps(bias: Constant | None, scales: Array) -> Array:
+    """The bias on the scale of the sums, in whole float64."""
     if bias is None:
-        return np.zeros(len(scales), INT32)
-    if not isinstance(bias, Constant):
-        return None
+        return np.zeros(len(scales))
     stored = Coded.behind(bias)
     if (
         stored
@@ -166,9 +177,21 @@ def _bias(bias: Value | None, scales: Array) -> Array | None:
         and not stored.grid.zero.any()
         and np.allclose(stored.grid.scale, scales, rtol=1e-6, atol=0)
     ):
-        return stored.integers.array().astype(INT32)  # a float32 would lose its last digits
-    steps = np.rint(bias.array().astype(np.float64) / scales)
-    return np.asarray(steps, INT32) if np.all(np.abs(steps) < 2**31) else None
+        return stored.integers.array().astype(np.float64)  # a float32 would lose its last digits
+    return np.asarray(np.rint(bias.array().astype(np.float64) / scales))
+
+
+def _fits(x: Coded, filters: Value, bias: Array) -> bool:
+    """Whether no input can take a sum past 32 bits."""
+    limits, zero = np.iinfo(x.integers.dtype), int(x.grid.zero)
+    room = (2**31 - np.abs(bias)) / max(limits.max - zero, zero - limits.min)
+    largest = 128 if filters.dtype == _INT8 else 255
+    if np.all(largest * math.prod(filters.shape[1:]) < room):
+        return True  # as nearly always, and without a look at the weights
+    if not isinstance(filters, Constant):
+        return False
+    magnitudes = np.abs(filters.array(), dtype=np.int16)
+    return bool(np.all(magnitudes.sum(tuple(range(1, filters.ndim)), np.int64) < room))
 
 
 def _encode(y: Value, grid: Grid, depth: int = MAX_INSTRUCTIONS) -> Value | None:

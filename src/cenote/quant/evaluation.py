@@ -6,15 +6,13 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from cenote.backends import Executable
 from cenote.errors import ArgumentError
-from cenote.graph import Constant, Graph, Input, Node, fold
+from cenote.graph import Constant, Graph, Input, fold
 from cenote.graph.codes import Grid
 from cenote.ops.convolution import Conv
 from cenote.ops.linear import Linear
-from cenote.ops.quantized import ConvInteger, Dequantize, Quantize
+from cenote.ops.quantized import ConvInteger, Dequantize, Quantize, RequantizeSum
 from cenote.passes.integers import to_integers
 from cenote.quant.array import Quantized, grid_of
 from cenote.runtime.eager import compile_graph
@@ -48,25 +46,14 @@ def integer_graph(
     inputs = [Input(Spec.of(x.codes)) for x in operands]
     graph = to_integers(Tracer((), {}).trace(between_codes, inputs))
     layers = (node for node in graph.nodes if isinstance(node.op, Conv | Linear))
-    if any(all(x.spec.size for x in (*node.inputs, node.output)) for node in layers):
+    kinds = {type(node.op) for node in graph.nodes}
+    adds_bias_late = ConvInteger in kinds and not kinds.isdisjoint([Dequantize, RequantizeSum])
+    if adds_bias_late or any(all(x.spec.size for x in (*n.inputs, n.output)) for n in layers):
         raise ArgumentError(
-            f"{caller}: bias does not fit in 32 bits, in steps of x's scale times weight's; "
-            "check that it is finite, or use larger scales"
-        )
-    if any(isinstance(node.op, ConvInteger) and _may_overflow(node) for node in graph.nodes):
-        raise ArgumentError(
-            f"{caller}: with this weight and bias, a sum could pass 32 bits; "
-            "quantize weight with a larger scale"
+            f"{caller}: with this weight and bias, a sum could pass 32 bits, in steps of x's scale "
+            "times weight's; check that bias is finite, or use larger scales"
         )
     return graph
-
-
-def _may_overflow(layer: Node) -> bool:
-    filters, bias, zero = (x.array() for x in layer.inputs[1:] if isinstance(x, Constant))
-    limits, rows = np.iinfo(zero.dtype), filters.reshape(len(filters), -1)
-    reach = max(limits.max - int(zero), int(zero) - limits.min)
-    bounds = np.abs(rows, dtype=np.int16).sum(1, np.int64) * reach + abs(bias.astype(np.int64))
-    return bool(bounds.max() >= 2**31)
 
 
 def evaluate(
