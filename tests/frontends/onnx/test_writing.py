@@ -1,3 +1,7 @@
+import itertools
+from pathlib import Path
+from unittest import mock
+
 import numpy as np
 import onnx
 import pytest
@@ -180,3 +184,63 @@ def test_log1p_keeps_small_values(tmp_path):
     Traced(lambda x: [x.apply(arithmetic.Log1p())], x).save(tmp_path / "net.onnx")
     (y,) = run_in_peer(tmp_path / "net.onnx", x)
     np.testing.assert_allclose(y, arithmetic.Log1p().evaluate([x])[0], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x: cenote.softmax(x.squeeze(), axis=0),
+        lambda x: x.squeeze() * 2,
+        lambda x: x / max(x.shape[0] - 1, 1),
+        lambda x: x * 2 if x.shape[0] == 1 else x + 2,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*batch size")
+def test_a_saved_model_gives_its_own_answer_for_the_example(code, tmp_path):
+    x, path = noise(1, 4), tmp_path / "net.onnx"
+    model = cenote.compile(code, x, "reference")
+    model.save(path)
+    assert_same(run_here(path, x, device="reference"), [model(x)])
+    assert_same(run_in_peer(path, x), [model(x)])
+
+
+def scaling(factor):
+    text = "g (float[512] x) => (float[512] y) { y = Mul(x, w) }"
+    return read(model_of(text, w=np.full(512, factor, np.float32)))
+
+
+def factor_in(path):
+    return run_here(path, np.ones(512, np.float32), device="reference")[0][0]
+
+
+@pytest.mark.parametrize("renames", [1, 2])
+@pytest.mark.parametrize("is_after", [False, True])
+def test_ctrl_c_in_a_large_save_leaves_one_whole_model(renames, is_after, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "MAX_PROTOBUF_BYTES", 100)
+    scaling(1).save(path := tmp_path / "net[1].onnx")
+    count = itertools.count(1)
+
+    def replace(draft, final, replace=Path.replace):
+        is_last = next(count) == renames
+        if is_after or not is_last:
+            replace(draft, final)
+        if is_last:
+            raise KeyboardInterrupt
+
+    with mock.patch.object(Path, "replace", replace), pytest.raises(KeyboardInterrupt):
+        scaling(2).save(path)
+    assert factor_in(path) == (2 if renames == 2 and is_after else 1)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_saving_again_removes_the_old_weights_but_not_a_renamed_models(tmp_path, monkeypatch):
+    path, kept = tmp_path / "net.onnx", tmp_path / "kept.onnx"
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "MAX_PROTOBUF_BYTES", 100)
+        scaling(1).save(path)
+        path.rename(kept)
+        for factor in (2, 3):
+            scaling(factor).save(path)
+    assert (factor_in(path), len(list(tmp_path.glob("*.data")))) == (3, 2)
+    scaling(4).save(path)
+    assert (factor_in(kept), len(list(tmp_path.glob("*.data")))) == (1, 1)

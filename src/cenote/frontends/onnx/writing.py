@@ -1,6 +1,7 @@
 """Saving a model as an ONNX file."""
 
 import contextlib
+import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,8 +18,12 @@ _EXTERNAL_FROM = 1024  # bytes; runtimes need small tensors, such as shapes, in 
 def write(model: onnx.ModelProto, arrays: Sequence[Array], path: str | os.PathLike[str]) -> None:
     """Write atomically. Weights too large for one file go into a second, beside it."""
     size = model.ByteSize() + sum(array.nbytes + 16 for array in arrays)
+    final = Path(os.path.realpath(path))
     # The data's name is new each time, so that the old model stays whole until the new one is.
-    data = Path(f"{os.path.realpath(path)}.{os.urandom(4).hex()}.data")
+    data = Path(f"{final}.{os.urandom(4).hex()}.data")
+    leftovers = [data]
+    with contextlib.suppress(OSError):
+        leftovers += _data_of(final)
     try:
         if size > MAX_PROTOBUF_BYTES:
             _write_external(model, arrays, data)
@@ -27,10 +32,22 @@ def write(model: onnx.ModelProto, arrays: Sequence[Array], path: str | os.PathLi
                 tensor.raw_data = array_of(tensor, arrays).tobytes()
         with replacing(path) as temporary:
             temporary.write_bytes(model.SerializeToString())
-    except BaseException:
+        leftovers.remove(data)
+    finally:
+        # Only the file can say which model won: Ctrl-C may come just after the rename.
         with contextlib.suppress(OSError):
-            data.unlink()
-        raise
+            for leftover in set(leftovers).difference(_data_of(final)):
+                leftover.unlink(missing_ok=True)
+
+
+def _data_of(model: Path) -> list[Path]:
+    """The file of weights that `write` made for the model now at this path, if any.
+
+    Others with such a name belong to models that have been renamed.
+    """
+    found = list(model.parent.glob(f"{glob.escape(model.name)}.{'[0-9a-f]' * 8}.data"))
+    content = model.read_bytes() if found and model.is_file() else b""
+    return [path for path in found if os.fsencode(path.name) in content]
 
 
 def _write_external(model: onnx.ModelProto, arrays: Sequence[Array], data: Path) -> None:

@@ -19,6 +19,7 @@ from cenote.frontends.onnx.export.sizes import STEPS, generalised
 from cenote.frontends.onnx.export.spellings import spell
 from cenote.graph import Constant, Graph, Node, Source, Value, rewrite
 from cenote.ops import Op, Term
+from cenote.ops.movement import Broadcast, Reshape
 from cenote.passes.constants import fold_constants
 from cenote.passes.layout import sink_transposes
 from cenote.spec import Array, Spec
@@ -124,13 +125,41 @@ def _spelled_for(source: Source, sizes: Iterable[Sequence[Spec]]) -> list[Graph]
     return graphs
 
 
+def _holds_for_example(
+    source: Source, example: Sequence[Spec], sizes: Sequence[list[Spec]], batch: Collection[Place]
+) -> bool:
+    """Whether the code does the same at the example's batch size as at the large ones.
+
+    It need not: `squeeze()` drops a batch of 1, and `max(n - 1, 1)` has a corner there.
+    """
+    graphs = [source.graph(specs) for specs in (example, *sizes[:2])]
+    # A reshape is left out where it happens to change nothing.
+    nodes = [[n for n in g.nodes if not isinstance(n.op, Reshape | Broadcast)] for g in graphs]
+    outlines = [
+        ([(type(n.op), [x.ndim for x in n.inputs]) for n in part], [y.ndim for y in graph.outputs])
+        for part, graph in zip(nodes, graphs, strict=True)
+    ]
+    if any(outline != outlines[0] for outline in outlines):
+        return False
+    share = (example[min(batch)[0]].shape[0] - BATCHES[0]) / (BATCHES[1] - BATCHES[0])
+    for values in zip(*([x for n in part for x in n.inputs] for part in nodes), strict=True):
+        constants = [x for x in values if isinstance(x, Constant)]
+        if len({x.key for x in constants}) > 1 and len({x.shape for x in constants}) == 1:
+            own, first, second = (x.array().astype(float) for x in constants)
+            line = np.where(first == second, first, first + (second - first) * share)
+            if not np.allclose(own, line, 1e-4, 0, equal_nan=True):
+                return False
+    return True
+
+
 def variants_of(
     source: Source, example: Sequence[Spec], batch: Collection[Place], others: Sequence[list[Place]]
 ) -> Variants:
     """Each of the sizes is left free if it can be, and else is the example's."""
     sizes = [_resized(example, batch, size) for size in BATCHES]
     batches = _spelled_for(source, sizes) if batch else []
-    if len(batches) < len(sizes) or not (found := Variants.of(batches, [])):
+    found = Variants.of(batches, []) if len(batches) == len(sizes) else None
+    if found is None or not _holds_for_example(source, example, sizes, batch):
         batches, sizes = [_spelled(source.graph(example))], [list(example)]
         found = Variants(batches, {})
     probes: list[Graph] = []
