@@ -2,6 +2,7 @@
 
 python dev.py classify [PHOTO ...]   classify the sample photo, or your own
 python dev.py test [PYTEST ARGS]     lint, type-check and test; with arguments, only test
+python dev.py lowest [PYTEST ARGS]   test with the oldest dependencies that pyproject.toml allows
 python dev.py format                 format the code and apply safe lint fixes
 python dev.py docs [MKDOCS ARGS]     preview the manual in a browser
 python dev.py refresh                rewrite the files that are generated from the code
@@ -11,6 +12,7 @@ python dev.py bench NAME [ARGS]      run benchmarks/NAME.py beside the peers
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,6 +30,7 @@ GENERATORS = (
     "scripts/plans.py",
     "scripts/surface.py",
 )
+WHOLE_SUITE = ("-q", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
 
 
 def run(program, *arguments, folder=ROOT):
@@ -108,10 +111,39 @@ def test(*arguments):
         run("ruff", "format", "--check", ".")
         run("mypy")
         run("lint-imports")
-    run(
-        "pytest",
-        *(arguments or ["-q", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]),
+    run("pytest", *(arguments or WHOLE_SUITE))
+
+
+def lowest_versions():
+    """A pin for each lower bound of the project and of the extras that the tests install."""
+    import tomllib
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    tested = re.search(r"cenote\[(.*?)\]", " ".join(extras["test"]))[1].split(",")
+    used = [line for name in tested if name not in ("docs", "examples") for line in extras[name]]
+    bounds = (
+        re.match(r"(.+?)>=([\w.]+)[^;]*(.*)", line) for line in project["dependencies"] + used
     )
+    return list(dict.fromkeys(f"{found[1]}=={found[2]}{found[3]}" for found in bounds if found))
+
+
+def lowest(*arguments):
+    """They go in a folder that comes first on the path, so that PyTorch is not fetched again."""
+    install("test")
+    provide_gpu_adapter()
+    pins = lowest_versions()
+    folder = ENVIRONMENT / f"lowest-{hashlib.sha256(repr(pins).encode()).hexdigest()[:16]}"
+    if not folder.exists():
+        print(f"Installing {' '.join(pins)} ...", file=sys.stderr)
+        shutil.rmtree(draft := ENVIRONMENT / "lowest.part", ignore_errors=True)
+        # Each release of Numba, which one test imports, works with one release of llvmlite.
+        options = ["--quiet", "--no-warn-conflicts", "--target", draft]
+        run("python", "-m", "pip", "install", *options, *pins, "numba")
+        draft.rename(folder)
+    paths = [str(folder), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    run("pytest", *(arguments or WHOLE_SUITE))
 
 
 def format_code():
@@ -144,6 +176,7 @@ def bench(name="models", *arguments):
 COMMANDS = {
     "classify": classify,
     "test": test,
+    "lowest": lowest,
     "format": format_code,
     "docs": docs,
     "refresh": refresh,
