@@ -57,17 +57,29 @@ def usable_cpus() -> int:
     return min(count, cgroup_quota() or count)
 
 
-def cgroup_quota(root: Path = Path("/")) -> int | None:
-    """The tightest CPU quota on this process's cgroup and its ancestors, in whole CPUs."""
+def _cgroups(root: Path, controller: str) -> set[Path]:
+    """The folders of this process's cgroup and its ancestors, in either version."""
     mount = root / "sys/fs/cgroup"
-    folders = {mount, mount / "cpu"}
+    folders = {mount, mount / controller}
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             path = Path(group.lstrip("/"))
             folders.update(mount / controllers / part for part in (path, *path.parents))
+    return folders
+
+
+def cgroup_memory(root: Path = Path("/")) -> int | None:
+    """The tightest limit on this process's memory, in bytes."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    texts = (_read(folder / name).strip() for folder in _cgroups(root, "memory") for name in names)
+    return min((int(text) for text in texts if text.isdecimal()), default=None)
+
+
+def cgroup_quota(root: Path = Path("/")) -> int | None:
+    """The tightest CPU quota on this process, in whole CPUs."""
     quotas = []
-    for folder in folders:
+    for folder in _cgroups(root, "cpu"):
         version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
         fields = (_read(folder / "cpu.max") or version_1).split()
         if len(fields) == 2 and all(field.isdecimal() and int(field) for field in fields):

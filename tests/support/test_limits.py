@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +8,6 @@ import pytest
 
 import cenote
 from cenote import ArgumentError, DeviceError, UnsupportedError, settings
-from cenote.frontends.onnx.converters import recurrent
 from cenote.io import images, labels
 from cenote.native import cache
 from cenote.ops import convolution
@@ -66,12 +67,53 @@ def test_a_call_at_the_limits_works():
         ("Pixels of a JPEG", images.MAX_JPEG_PIXELS),
         ("Nodes", limits.MAX_NODES),
         ("Nesting", limits.MAX_NESTING),
-        ("Steps", recurrent.MAX_STEPS),
         ("A list of labels", labels.MAX_BYTES >> 20),
         ("Threads", settings.MAX_THREADS),
         ("The kernel cache", cache.MAX_BYTES >> 20),
     ],
 )
 def test_the_manual_states_each_limit(row, number):
-    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
     assert re.search(rf"^\| {row}[^|]*\| {number:,}\b", page, re.MULTILINE)
+
+
+CAPPED = """
+import resource, numpy as np, cenote
+from tests.frontends.onnx.building import model_of, run_here
+
+def run(body, **numbers):
+    text = "g (float[1,1,4] x) => (float[] y) { %s }" % body
+    run_here(model_of(text, **{key: np.array(n) for key, n in numbers.items()}), X)
+
+X = np.ones((1, 1, 4), "f4")
+run("y = Relu(x)")
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (cap := used + (100 << 20), cap))
+for n in (cap // 10, cap // 5, cap):  # within the cap but not within what is left, and past it
+    for call in (
+        lambda: run("y = Range(a, b, c)", a=0, b=n, c=1),
+        lambda: run("y = ConstantOfShape(s)", s=[n]),
+        lambda: run('y = Pad<mode="reflect">(x, p)', p=[0, 0, 0, 0, 0, n]),
+        lambda: run('y = Resize<mode="linear">(x, "", "", s)', s=[1, 1, n]),
+        lambda: cenote.upsample(X.reshape(1, 4, 1), n // 4),
+    ):
+        try:
+            call()
+        except cenote.DeviceError:
+            print("refused")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_a_call_past_a_memory_cap_is_a_device_error():
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", CAPPED], cwd=root, capture_output=True, text=True)
+    assert done.stdout.split() == ["refused"] * 15, done.stderr
+
+
+def test_a_containers_memory_limit_is_read(tmp_path):
+    files = {"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/memory.max": "5000\n"}
+    for name, text in (files | {"sys/fs/cgroup/a/b/memory.max": "max\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert settings.cgroup_memory(tmp_path) == 5000

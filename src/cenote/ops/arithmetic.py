@@ -73,7 +73,8 @@ class Mod(Binary):
 class Pow(Binary):
     def function(self, a: Array, b: Array) -> Any:
         if is_float(a.dtype):
-            return a**b
+            # As C's `pow`. NumPy takes a square root for a scalar 0.5, which differs at -inf.
+            return np.where((b == 0.5) & ((a == -np.inf) | (a == 0)), np.abs(a), a**b)
         # A negative power of an integer is 0, except for 1 and -1.
         return np.where((b >= 0) | (np.abs(a) == 1), a ** np.abs(b), 0)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError, GradientError
 from cenote.spec import Array, DType, Spec
+from cenote.support.limits import enough_memory
 
 # A permutation of axes, as `numpy.transpose` takes it.
 Order: TypeAlias = tuple[int, ...]
@@ -67,7 +68,7 @@ class Op:
     def evaluate(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
         """Run the reference. Like every kernel, it is silent about overflow and NaN."""
         specs = self.results([Spec.of(array) for array in inputs])
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), enough_memory():
             values = self.reference(*inputs)
             pairs = zip(values if isinstance(values, tuple) else (values,), specs, strict=True)
             return tuple(np.asarray(value).astype(spec.dtype, copy=False) for value, spec in pairs)

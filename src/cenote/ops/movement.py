@@ -215,18 +215,23 @@ class Pad(Op):
         before, after = self.pads[axis]
         if self.mode == "constant":
             return [(range(before, before + size), range(size))]
-        sources = np.pad(np.arange(size), (before, after), self.mode).tolist()
-        runs, start = [], 0
-        while start < len(sources):
-            stop = start + 1
-            step = sources[stop] - sources[start] if stop < len(sources) else 1
-            while stop < len(sources) and sources[stop] - sources[stop - 1] == step:
-                stop += 1
-            first, count = sources[start], stop - start
-            source = range(first, first + step * count, step) if step else range(first, first + 1)
-            runs.append((range(start, stop), source))
-            start = stop
+        end = before + size
+        if self.mode == "edge" or size == 1:
+            pairs = [(range(before), range(1)), (range(before, end), range(size))]
+            pairs.append((range(end, end + after), range(size - 1, size)))
+            return [(target, source) for target, source in pairs if target]
+        runs, start, period = [], 0, self.period(size)
+        while start < end + after:
+            first = (start - before) % period
+            source = range(first, size) if first < size else range(period - first, 0, -1)
+            source = source[: end + after - start]
+            runs.append((range(start, start + len(source)), source))
+            start += len(source)
         return runs
+
+    def period(self, size: int) -> int:
+        """After how many cells a reflected or wrapped axis repeats."""
+        return size if self.mode == "wrap" else max(2 * size - 2, 1)
 
     def gradient(self, dy: Term, y: Term, x: Term) -> Sequence[Term]:
         if self.mode == "constant":

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from cenote.ops.base import Op, Order
-from cenote.spec import Array, Shape, Spec, format_shape, is_float
+from cenote.spec import FLOAT64, Array, Shape, Spec, format_shape, is_float
 from cenote.support.limits import require_memory
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ Coordinates: TypeAlias = Literal[
     "tf_crop_and_resize",
     "pytorch_nearest",
 ]
+# How many arrays of a table's size there are at once while it is made.
+_TEMPORARIES = 8
 
 
 class Table(NamedTuple):
@@ -112,6 +114,9 @@ class Sampling(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def _forward(sampling: Sampling) -> tuple[Array, Array]:
+    require_memory(
+        Spec((sampling.length, sampling.taps, _TEMPORARIES), FLOAT64), "a resize's table"
+    )
     centres = sampling.centres()[:, None]
     if sampling.mode == "nearest":
         positions, weights = sampling._nearest(centres), np.ones(centres.shape)

@@ -11,8 +11,9 @@ from cenote.passes.fusion import fuse
 from cenote.passes.layout import sink_transposes
 from cenote.passes.patterns import recognize
 from cenote.passes.pooling_first import pool_first
+from cenote.passes.subpixel import to_subpixels
 
-__all__ = ["fuse", "mark_strict", "simplify"]
+__all__ = ["fuse", "mark_strict", "simplify", "to_subpixels"]
 
 
 def simplify(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:

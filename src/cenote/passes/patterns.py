@@ -22,7 +22,7 @@ from cenote.ops.activation import (
 from cenote.ops.arithmetic import Add, Div, Erf, Mul, Pow, Sqrt
 from cenote.ops.convolution import Conv
 from cenote.ops.linear import Linear, MatMul
-from cenote.ops.logic import Copy
+from cenote.ops.logic import Copy, Where
 from cenote.ops.movement import Pad
 from cenote.ops.pooling import AvgPool, MaxPool
 from cenote.passes.constants import scalar, transposed
@@ -47,7 +47,6 @@ ACTIVATIONS: list[tuple[Op, Pattern]] = [
     *((Gelu(), (Mul(), (Mul(), X, gate), 0.5)) for gate in _ERF),
     *((Gelu(), (Mul(), (Mul(), X, 0.5), gate)) for gate in _ERF),
     *((Gelu(), (Mul(), X, (Mul(), gate, 0.5))) for gate in _ERF),
-    (Sqrt(), (Pow(), X, 0.5)),
 ]
 
 
@@ -83,7 +82,7 @@ def _matches(pattern: Pattern, value: Value, x: Value | None) -> Iterator[Value 
 
 def _activation(node: Node) -> Value | None:
     y = node.output
-    if not isinstance(node.op, Mul | Div | Pow) or not is_float(y.dtype):
+    if not isinstance(node.op, Mul | Div) or not is_float(y.dtype):
         return None
     for op, pattern in ACTIVATIONS:
         for x in _matches(pattern, y, None):
@@ -100,6 +99,10 @@ def _cheaper(node: Node) -> Value | None:
         return apply(Relu(), x)
     if isinstance(op, Pow) and x.spec == y.spec and (power := scalar(node.inputs[1])) in (2, 3):
         return x * x if power == 2 else x * x * x
+    if isinstance(op, Pow) and x.spec == y.spec and scalar(node.inputs[1]) == 0.5:
+        return apply(
+            Where(), x.equals(-math.inf), x.lift(math.inf), x.apply(Sqrt()) + 0
+        )  # as `pow`
     if isinstance(op, MatMul) and is_float(x.dtype):
         weight = node.inputs[1]
         if isinstance(weight, Constant) and weight.ndim == 2:

@@ -106,3 +106,61 @@ def test_float16_computes_in_float32_and_keeps_its_dtype():
     text = "g (float16[2] x) => (float16[2] y) { a = Mul(x, w) \n y = Div(a, w) }"
     x = np.array([300, -2], np.float16)
     assert_same(run_here(model_of(text, w=np.full(2, 1000, np.float16)), x), [x], 0)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("scales", [(1.1, 1.1), (1, 1.1), (1.1, 2)])
+def test_a_resize_that_changes_no_size_is_a_copy(mode, scales):
+    text = f'g (float[1,1,7,7] x) => (float[] y) {{ y = Resize<mode="{mode}">(x, "", s) }}'
+    model, x = model_of(text, s=floats(1, 1, *scales)), noise(1, 1, 7, 7)
+    (y,) = run_here(model, x, device="reference")
+    assert_same([y], run_in_peer(model, x))
+    assert np.array_equal(y, x) == (2 not in scales)
+
+
+@pytest.mark.parametrize(
+    ("factors", "expected"),
+    [("alpha=0.5", [6, -4]), ("beta=1.5", [12, -9]), ("alpha=-1.0, beta=2.0", [-9, 13])],
+)
+def test_an_integer_gemm_takes_any_factors(factors, expected):
+    text = f"g (int32[1,2] a) => (int32[1,2] y) {{ y = Gemm<{factors}>(a, b, c) }}"
+    model = model_of(text, b=np.array([[3, -5], [4, -3]], "i4"), c=np.ones(2, "i4"))
+    assert_same(run_here(model, np.array([[1, 2]], "i4")), [np.array([expected], "i4")], 0)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_a_power_of_a_half_is_not_quite_a_root(device):
+    model = model_of("g (float[5] x) => (float[5] y) { y = Pow(x, p) }", p=floats(0.5)[0])
+    (y,) = run_here(model, floats(-np.inf, -0.0, 9, np.inf, -1), device=device)
+    np.testing.assert_array_equal(y, [np.inf, 0, 3, np.inf, np.nan])
+    assert not np.signbit(y[1])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float16", "f2"), ("double", "f8")])
+def test_layer_normalization_gives_its_statistics_in_the_stash_type(name, dtype):
+    text = f"""g ({name}[2,8] x) => ({name}[2,8] y, float[2,1] mean, float[2,1] factor) {{
+        y, mean, factor = LayerNormalization(x, scale)
+    }}"""
+    x = noise(2, 8, dtype=dtype)
+    y, *statistics = run_here(model_of(text, scale=np.ones(8, dtype)), x)
+    wide = x.astype(np.float32)
+    assert y.dtype == dtype
+    assert_same(statistics, [wide.mean(1)[:, None], (wide.var(1)[:, None] + 1e-5) ** -0.5], 1e-6)
+
+
+@pytest.mark.parametrize(("precision", "code"), [(1, 3), (11, 3), (10, 2)])
+def test_quantize_divides_in_the_precision_asked_for(precision, code):
+    body = f"y = QuantizeLinear<precision={precision}>(x, scale)"
+    model = model_of(f"g (float[1] x) => (uint8[1] y) {{ {body} }}", 23, scale=floats(2)[0])
+    assert run_here(model, floats(5.001))[0].tolist() == [code]  # float16 sees the tie at 2.5
+
+
+def test_a_cast_to_bfloat16_rounds():
+    text = "g (float[2] x) => (float[2] y) { a = Cast<to=16>(x) \n y = Cast<to=1>(a) }"
+    assert run_here(model_of(text), floats(1.001, -300.9))[0].tolist() == [1, -300]
+
+
+def test_a_cast_to_four_bits_is_refused():
+    text = "g (float[2] x) => (float[2] y) { a = Cast<to=22>(x) \n y = Cast<to=1>(a) }"
+    with pytest.raises(NotImplementedError, match="INT4"):
+        run_here(model_of(text, 21), floats(1, 9))

@@ -14,15 +14,17 @@ from cenote.backends.cpu.target import available_targets, current_target
 from cenote.backends.protocol import WeightStore
 from cenote.graph import Graph
 from cenote.settings import cache_folder, get_threads
+from cenote.support.limits import enough_memory
 
 
 def lower(graph: Graph, threads: int, weights: WeightStore, precision: str = "float32") -> Lowering:
-    graph = passes.mark_strict(graph, everywhere=precision == "strict")
+    graph = passes.to_subpixels(passes.mark_strict(graph, everywhere=precision == "strict"))
     graph = passes.simplify(graph, lambda node: not registry.lacking("cpu", node))
     registry.require_support(graph, "cpu")
     target = current_target()
     graph = form_chains(passes.fuse(graph), target, threads)
-    return Lowering(graph, target, threads, weights, precision)
+    with enough_memory():
+        return Lowering(graph, target, threads, weights, precision)
 
 
 class CpuBackend:

@@ -16,7 +16,7 @@ from cenote.graph import Constant, Graph, Input, Value, named
 from cenote.ops.logic import Cast
 from cenote.passes.integers import to_integers
 from cenote.spec import FLOAT32, DType, compute_dtype, is_float
-from cenote.support.limits import require_memory
+from cenote.support.limits import enough_memory, require_memory
 
 
 class Tensor(NamedTuple):
@@ -79,7 +79,7 @@ def convert(program: Program, scope: Scope, *, literal: bool) -> list[Tensor]:
     """
     scope.update({name: Tensor.of(value) for name, value in program.constants.items()})
     for call in program.calls:
-        with blaming(call), named(call.name):
+        with blaming(call), enough_memory(), named(call.name):
             results = _call(call, scope, literal)
             results = [Tensor.of(y.declared()) for y in results] if literal else results
         scope.update(pair for pair in zip(call.outputs, results, strict=False) if pair[0])

@@ -94,3 +94,13 @@ def test_empty_arrays():
     empty, full = np.zeros((0, 3), "f4"), np.ones((2, 3), "f4")
     check(lambda a, b: [apply(Concat(0), a + 1, b), a.transpose((1, 0))], empty, full, exact=True)
     check(Pad(((1, 1), (0, 0)), value=2), empty, exact=True)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "edge"])
+def test_pads_far_wider_than_the_array(rng, mode):
+    for size, pads in [(1, (9, 30)), (2, (0, 17)), (4, (41, 6)), (5, (23, 100))]:
+        x = rng.standard_normal((3, size), np.float32)
+        op = Pad(((7, 1), pads), mode)
+        check(op, x, exact=True)
+        cells = [np.broadcast_to(source, len(target)) for target, source in op.runs(1, size)]
+        np.testing.assert_array_equal(np.concatenate(cells), np.pad(np.arange(size), pads, mode))

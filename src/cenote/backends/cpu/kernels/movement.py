@@ -1,5 +1,6 @@
 """Rules for ops that move elements. Most only make a view."""
 
+from cenote.backends.buffers import View
 from cenote.backends.cpu.kernels.copying import copy, fill, fill_around
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.backends.placement import parts, viewed
@@ -45,8 +46,25 @@ def lower_pad(lowering: Lowering, node: Node) -> None:
         fill_around(lowering, op.value, y, box)
         return
     for axis, size in enumerate(x.shape):  # each axis extends what the earlier ones made
-        filled = y.select(box)
         box[axis] = range(y.shape[axis])
         if any(op.pads[axis]):
-            for target, source in op.runs(axis, size):
-                copy(lowering, filled.along(axis, source), y.select(box).along(axis, target))
+            _extend(lowering, op, axis, size, y.select(box))
+
+
+def _extend(lowering: Lowering, op: Pad, axis: int, size: int, y: View) -> None:
+    """Up to a period on each side comes from the input, and any more by doubling what is there."""
+    (before, after), period = op.pads[axis], op.period(size)
+    near = (before, after) if op.mode == "edge" else (min(before, period), min(after, period))
+    start, stop = before - near[0], before + size + near[1]
+    inside, part = (
+        y.along(axis, range(*ends)) for ends in ((before, before + size), (start, stop))
+    )
+    for target, source in Pad((near,), op.mode).runs(0, size):
+        copy(lowering, inside.along(axis, source), part.along(axis, target))
+    while start or stop < y.shape[axis]:
+        shift = (stop - start) // period * period
+        left, right = min(shift, start), min(shift, y.shape[axis] - stop)
+        for first, count, step in ((start - left, left, shift), (stop, right, -shift)):
+            there = y.along(axis, range(first + step, first + step + count))
+            copy(lowering, there, y.along(axis, range(first, first + count)))
+        start, stop = start - left, stop + right

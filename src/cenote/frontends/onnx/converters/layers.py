@@ -16,7 +16,7 @@ from cenote.graph import Constant
 from cenote.ops import Term
 from cenote.ops.convolution import Conv, Convolution, ConvTranspose
 from cenote.ops.linear import Linear, MatMul
-from cenote.spec import is_float
+from cenote.spec import FLOAT64, is_float
 
 
 def kernel_of(x: Term, weight: Term, declared: Sequence[int]) -> Sequence[int]:
@@ -88,6 +88,9 @@ def gemm(
     a: Term, b: Term, c: Term | None = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Term:
     require(a.ndim >= 1 and b.ndim == 2, f"shapes {a.shape} and {b.shape} are not matrices")
+    if not is_float(a.dtype) and not all(n >= 0 and n % 1 == 0 for n in (alpha, beta)):
+        reals = (x.astype(FLOAT64) for x in (a, b, c) if x is not None)
+        return gemm(*reals, alpha=alpha, beta=beta, transA=transA, transB=transB).astype(a.dtype)
     if transA and a.ndim > 1:
         a = transposed(a, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2))
     if isinstance(b, Constant) and is_float(b.dtype):

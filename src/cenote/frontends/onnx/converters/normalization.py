@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cenote.frontends.onnx.container import dtype_of
 from cenote.frontends.onnx.converters.operands import (
     axes_of,
     axis_of,
@@ -21,6 +22,7 @@ from cenote.ops.movement import Broadcast, Reshape
 from cenote.ops.normalization import BatchNorm, Moments
 from cenote.ops.pooling import SumPool
 from cenote.ops.reduction import Max
+from cenote.spec import DType
 from cenote.window import Axis
 
 
@@ -92,14 +94,22 @@ def group_norm(x: Term, scale: Term, bias: Term, *, epsilon: float, num_groups: 
     return _normalize(x, mean, variance, scale, bias, epsilon)
 
 
-@converts("LayerNormalization", ignoring=["stash_type"])
+@converts("LayerNormalization")
 def layer_norm(
-    x: Term, scale: Term, bias: Term | None = None, *, axis: int, epsilon: float
+    x: Term,
+    scale: Term,
+    bias: Term | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
+    dtypes: Sequence[DType],
 ) -> list[Term]:
     mean, variance = _moments(x, range(axis_of(axis, x.ndim), x.ndim))
     factor = _inverse_spread(variance, epsilon)
     y = (x - mean) * factor * scale
-    return [y if bias is None else y + bias, mean, factor]
+    statistics = (value.astype(dtype_of(stash_type, "stash_type")) for value in (mean, factor))
+    return [(y if bias is None else y + bias).astype(dtypes[0]), *statistics]
 
 
 @converts("RMSNormalization", ignoring=["stash_type"])

@@ -28,7 +28,7 @@ from cenote.ops.convolution import Conv
 from cenote.ops.logic import Cast
 from cenote.ops.movement import Slice
 from cenote.ops.quantized import Center, ConvInteger, Dequantize, Quantize, quantized_on_its_range
-from cenote.spec import CODES, FLOAT32, FLOAT64, INT32, DType
+from cenote.spec import CODES, FLOAT32, FLOAT64, INT32, DType, is_float
 
 UINT8 = np.dtype(np.uint8)
 
@@ -64,10 +64,14 @@ def quantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
+    precision: int = 0,
 ) -> Term:
     zero = or_zero(zero, dtype_of(output_dtype, "output_dtype") if output_dtype else UINT8)
     require(zero.dtype.kind in "iu", f"the zero point is {zero.dtype}; use an integer type")
     scale, zero = (_aligned(numbers, x, axis, block_size) for numbers in (scale, zero))
+    if precision and (dtype := dtype_of(precision, "precision")) != FLOAT32:
+        require(is_float(dtype), f"precision is {dtype}; use a float type")
+        x, scale = (x.astype(dtype) / scale.astype(dtype)).apply(Round()), scale.lift(1)
     x, scale = x.astype(FLOAT32), scale.astype(FLOAT32)
     if zero.dtype.name in CODES:
         return build(Quantize(), x, scale, zero)

@@ -20,8 +20,7 @@ from cenote.ops import Term
 from cenote.ops.activation import Clip
 from cenote.ops.arithmetic import Round
 from cenote.ops.resize import Coordinates, Mode, Resize, Sampling, Tie
-from cenote.spec import FLOAT32, FLOAT64, Spec, is_float
-from cenote.support.limits import require_memory
+from cenote.spec import FLOAT32, FLOAT64, is_float
 
 _COORDINATES = tuple(name for name in get_args(Coordinates) if name != "pytorch_nearest")
 
@@ -52,10 +51,9 @@ def _resample(x: Term, samplings: dict[int, Sampling]) -> Term:
         for axis, s in sorted(samplings.items())
         if (s.length, s.scale, s.region) != (s.size, 1, (0, 1))
     }
-    if not samplings:
+    # As in ONNX Runtime and PyTorch, a scale too near 1 to change any size changes nothing.
+    if all((s.length, s.region) == (s.size, (0, 1)) for s in samplings.values()):
         return x
-    for sampling in samplings.values():
-        require_memory(Spec((max(sampling.length, 0), sampling.taps, 4), FLOAT64), "its table")
     op = Resize(tuple(samplings.values()), tuple(samplings))
     if op.is_nearest or is_float(x.dtype):
         return x.apply(op)

@@ -23,7 +23,7 @@ from cenote.frontends.onnx.converters.table import converts
 from cenote.graph import Constant, Value
 from cenote.ops import Term
 from cenote.ops.movement import Broadcast, Reshape, Transpose
-from cenote.spec import FLOAT32, FLOAT64, Shape, Spec, is_float
+from cenote.spec import FLOAT32, FLOAT64, INT64, Shape, Spec, is_float
 from cenote.support.limits import require_memory
 
 Branch = TypeVar("Branch")
@@ -60,7 +60,10 @@ def arange(start: Numbers, limit: Numbers, delta: Numbers) -> Term:
     require(step != 0, "delta=0 never reaches the limit")
     count = math.ceil((stop - first) / step) if is_float(start.dtype) else -((first - stop) // step)
     require_memory(Spec((max(count, 0),), FLOAT64), "its result")
-    return Constant((first + np.arange(max(count, 0)) * step).astype(start.dtype))
+    values = np.arange(max(count, 0), dtype=FLOAT64 if is_float(start.dtype) else INT64)
+    values *= step
+    values += first
+    return Constant(values.astype(start.dtype, copy=False))
 
 
 @converts("Shape")

@@ -17,8 +17,8 @@ from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.fused import parts_of
 from cenote.ops.linear import Linear, MatMul
 from cenote.spec import WIDE_FLOATS
-from cenote.window import Window
-from cenote.window.phases import phases
+from cenote.window import Axis, Window
+from cenote.window.phases import Phase, phases
 
 
 def _layer(lowering: Lowering, node: Node) -> tuple[Op, Value, Value, Output]:
@@ -55,7 +55,15 @@ def lower_conv_transpose(lowering: Lowering, node: Node) -> None:
     assert isinstance(op, ConvTranspose)
     rank, groups = len(op.window), op.groups
     inputs, outputs = weight.shape[0] // groups, weight.shape[-1]
-    for phase in itertools.product(*map(phases, op.window)):
+    reached = [[phase for phase in phases(axis) if phase.taps] for axis in op.window]
+    if any(len(found) < min(a.stride, a.size) for found, a in zip(reached, op.window, strict=True)):
+        # The cells that no window reaches hold only the bias. One call gives all cells that.
+        untouched = (Axis(axis.length, 0, 1, 1, 0, 0, axis.size) for axis in op.window)
+        nothing = [Phase(range(axis.length), range(0), axis) for axis in untouched]
+        every = itertools.chain([nothing], itertools.product(*reached))
+    else:
+        every = itertools.chain(itertools.product(*reached))
+    for phase in every:
         taps = tuple(part.taps for part in phase)
 
         def arrange(view: View, taps: tuple[range, ...] = taps) -> View:
