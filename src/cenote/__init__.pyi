@@ -12,6 +12,7 @@ from cenote.errors import *  # noqa: F403
 from cenote.explanation import explain as explain
 from cenote.frontends.torch.bridge import from_torch as from_torch
 from cenote.functional import *  # noqa: F403
+from cenote.jobs.tiles import map_tiles as map_tiles
 from cenote.loading import load as load
 from cenote.optim.checkpoint import load_checkpoint as load_checkpoint
 from cenote.optim.checkpoint import save_checkpoint as save_checkpoint

@@ -97,6 +97,13 @@ class Sampling(NamedTuple):
         """Antialiasing widens the filter by as much as the axis shrinks."""
         return min(self.scale, 1.0) if self.antialias else 1.0
 
+    def positions(self) -> Array:
+        """The cells that each result reads, as (length, taps). Some may lie outside the input."""
+        centres = self.centres()[:, None]
+        if self.mode == "nearest":
+            return self._nearest(centres)
+        return np.asarray(np.floor(centres) + np.arange(self.taps) - (self.taps // 2 - 1))
+
     def _nearest(self, centres: Array) -> Array:
         below = np.floor(centres)
         part = centres - below
@@ -118,10 +125,8 @@ def _forward(sampling: Sampling) -> tuple[Array, Array]:
         Spec((sampling.length, sampling.taps, _TEMPORARIES), FLOAT64), "a resize's table"
     )
     centres = sampling.centres()[:, None]
-    if sampling.mode == "nearest":
-        positions, weights = sampling._nearest(centres), np.ones(centres.shape)
-    else:
-        positions = np.floor(centres) + np.arange(sampling.taps) - (sampling.taps // 2 - 1)
+    positions, weights = sampling.positions(), np.ones(centres.shape)
+    if sampling.mode != "nearest":
         weights = sampling._filter(np.abs(positions - centres) * sampling._squeeze)
         if sampling.exclude_outside:
             weights = np.where((positions >= 0) & (positions < sampling.size), weights, 0)

@@ -1,7 +1,6 @@
 import dask.array as da
 import numpy as np
 import pytest
-from scipy import ndimage
 
 import cenote
 
@@ -14,8 +13,12 @@ def pyramid_top(labels, levels=4, **options):
 
 @pytest.fixture
 def blobs(rng):
-    smooth = ndimage.gaussian_filter(rng.standard_normal((1001, 1024)), 5)
-    return ndimage.label(smooth > np.quantile(smooth, 0.75))[0].astype("uint16")
+    """A quarter of the image, in blobs about 15 cells wide, with a label for each region."""
+    smooth = rng.standard_normal((1001, 1024))
+    for _ in range(3):
+        smooth = cenote.avg_pool(smooth, 11, 1, "same", axes=(0, 1))
+    rows, columns = np.indices(smooth.shape) // 101
+    return ((smooth > np.quantile(smooth, 0.75)) * (1 + 16 * rows + columns)).astype("uint16")
 
 
 def test_ties_to_the_first_keep_the_foreground_that_ties_to_the_smallest_lose(blobs):
