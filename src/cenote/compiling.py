@@ -100,11 +100,11 @@ class ModuleSource:
             given, known = (", ".join(map(str, part)) for part in (specs, self.example))
             raise type(error)(f"the model takes {known}, but not {given}: {error}") from error
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], more: Mapping[str, str] | None = None) -> None:
         from cenote.frontends.onnx import write
         from cenote.frontends.onnx.export import export
 
-        write(*export(self), path)
+        write(*export(self, more), path)
 
     def _trace(self, specs: Sequence[Spec]) -> Graph:
         inputs = [Input(spec, port.name) for spec, port in zip(specs, self.inputs, strict=True)]

@@ -8,7 +8,8 @@ from PIL import Image, ImageOps
 
 from cenote import FileError
 from cenote.io import images
-from cenote.io.images import Preprocessing, find_photos, read_image
+from cenote.io.images import find_photos, read_image
+from cenote.runtime.preprocessing import Preprocessing
 from cenote.zoo.photos import SAMPLE_PHOTO
 from tests.peers import import_torchvision
 
@@ -203,14 +204,14 @@ def test_preprocessing_is_timms_to_the_bit(cat, size, crop, recipe):
     from timm.data import create_transform
 
     image = cat.resize(size)
-    expected = create_transform((3, *crop), **vars(recipe))(image).permute(1, 2, 0)
+    expected = create_transform(**vars(recipe) | {"input_size": (3, *crop)})(image).permute(1, 2, 0)
     np.testing.assert_array_equal(recipe.normalize(np.asarray(recipe.crop(image, *crop))), expected)
 
 
 def test_a_thin_strip_is_cropped_alike_without_being_enlarged_whole(cat, monkeypatch):
     strip = cat.resize((400, 10))
     shortcut = Preprocessing().crop(strip, 64, 64)
-    monkeypatch.setattr(images, "_MAX_ASPECT", 1000)
+    monkeypatch.setattr("cenote.runtime.preprocessing._MAX_ASPECT", 1000)
     assert distance(shortcut, Preprocessing().crop(strip, 64, 64)) < 0.1
 
 

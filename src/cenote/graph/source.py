@@ -79,5 +79,5 @@ class Source(Protocol):
 class Savable(Source, Protocol):
     """What a `Model` is made from."""
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the network as an ONNX file."""
+    def save(self, path: str | os.PathLike[str], more: Mapping[str, str] | None = None) -> None:
+        """Write the network as an ONNX file, with `more` added to its metadata."""

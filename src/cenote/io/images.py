@@ -5,12 +5,8 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import io
-import json
-import math
 import os
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +25,6 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".ppm", ".pgm", ".webp"),
     *(".tif", ".tiff", ".avif", ".jp2", *HEIF_SUFFIXES),
 )
-_INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
 
 _JPEG_START = b"\xff\xd8\xff"
 
@@ -37,8 +32,6 @@ MAX_JPEG_PIXELS = 500_000_000
 # Pillow takes 4 bytes a pixel, twice over to rotate. A larger JPEG is decoded at a smaller scale.
 _MAX_FULL_SIZE_PIXELS = 13_000_000
 _DRAFT_SIZE = (1500, 1500)
-# Resizing the whole of a strip only to crop it could take gigabytes.
-_MAX_ASPECT = 32
 
 
 def find_photos(path: Path) -> list[Path]:
@@ -205,72 +198,3 @@ def _through_profile(image: Image) -> Image:
         return ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
     except (ImageCms.PyCMSError, ImportError):
         return image
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """Resize, crop the centre and normalise, as timm and torchvision do. The names are timm's.
-
-    The photo is resized until the crop takes `crop_pct` of its tighter side. `mean` and `std`
-    apply to values from 0 to 1.
-    """
-
-    crop_pct: float = 0.875
-    interpolation: str = "bilinear"
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
-
-    def to_metadata(self) -> dict[str, str]:
-        numbers = {key: json.dumps(getattr(self, key)) for key in ("crop_pct", "mean", "std")}
-        return {**numbers, "interpolation": self.interpolation}
-
-    @classmethod
-    def from_metadata(cls, metadata: Mapping[str, str]) -> Preprocessing:
-        """What the metadata says, and ImageNet's usual values for the rest."""
-        texts = cls().to_metadata() | dict(metadata)
-
-        def numbers(key: str, counts: tuple[int, ...], low: float, high: float, fix: str) -> Any:
-            try:
-                values = tuple(map(float, texts[key].strip("[]() ").replace(",", " ").split()))
-            except ValueError:
-                values = ()
-            if len(values) not in counts or not all(low <= value <= high for value in values):
-                raise FileError(f"the model's metadata has {key}={texts[key]!r}; use {fix}")
-            return values
-
-        if texts["interpolation"] not in _INTERPOLATIONS:
-            raise FileError(
-                f"the model's metadata has interpolation={texts['interpolation']!r}; "
-                f"use one of {', '.join(_INTERPOLATIONS)}"
-            )
-        return cls(
-            crop_pct=numbers("crop_pct", (1,), 0.1, 1, "a number from 0.1 to 1")[0],
-            interpolation=texts["interpolation"],
-            mean=numbers("mean", (1, 3), -1, 1, "1 or 3 numbers, for pixels from 0 to 1"),
-            std=numbers("std", (1, 3), 1e-6, 2, "1 or 3 positive numbers, for pixels from 0 to 1"),
-        )
-
-    def crop(self, image: Image, height: int, width: int) -> Image:
-        """The resized image's centre."""
-        from PIL.Image import Resampling
-
-        method = Resampling[self.interpolation.upper()]
-        least_width, least_height = (math.floor(side / self.crop_pct) for side in (width, height))
-        if least_width == least_height:  # torchvision's rule rounds down; timm's own, to nearest
-            size = [least_width * side // min(image.size) for side in image.size]
-        else:
-            shrink = min(image.width / least_width, image.height / least_height)
-            size = [round(side / shrink) for side in image.size]
-        left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
-        if max(size) <= _MAX_ASPECT * min(size):
-            return image.resize(size, method).crop((left, top, left + width, top + height))
-        x, y = image.width / size[0], image.height / size[1]
-        box = (left * x, top * y, (left + width) * x, (top + height) * y)
-        return image.resize((width, height), method, box)
-
-    def normalize(self, pixels: Array) -> Array:
-        """uint8 (..., channels) as float32. For one channel, the three values are averaged."""
-        mean, std = (np.array(values, np.float32) for values in (self.mean, self.std))
-        if pixels.shape[-1] == 1:
-            mean, std = mean.mean(keepdims=True), std.mean(keepdims=True)
-        return np.asarray((pixels.astype(np.float32) / np.float32(255) - mean) / std)

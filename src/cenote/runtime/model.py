@@ -88,11 +88,23 @@ class Model:
         """The plan that these inputs get, to print or to profile."""
         return self._planner.plan_for(inputs, self.threads)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as an ONNX file. An interrupted save leaves the old file whole."""
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        labels: Sequence[str] | None = None,
+        preprocessing: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write the model as an ONNX file. An interrupted save leaves the old file whole.
+
+        `labels` names the classes, and `preprocessing` has any of `mean`, `std`, `crop_pct`,
+        `interpolation` and `input_size`. With them, `cenote classify` needs only the file.
+        """
+        from cenote.runtime.preprocessing import described
+
         if not isinstance(path, str | os.PathLike):
             raise ArgumentError(f"save: path is a {type(path).__name__}; pass a file name")
-        self._planner.source.save(path)
+        self._planner.source.save(path, described(labels, preprocessing))
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self.inputs))

@@ -4,7 +4,7 @@ import difflib
 from typing import NamedTuple
 
 from cenote.errors import ArgumentError
-from cenote.io.images import Preprocessing
+from cenote.runtime.preprocessing import Preprocessing
 
 
 class Entry(NamedTuple):

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cenote.errors import ArgumentError
-from cenote.io.images import Preprocessing, as_seen, read_image
+from cenote.io.images import as_seen, read_image
 from cenote.io.labels import parse_labels
+from cenote.runtime.preprocessing import Preprocessing
 from cenote.spec import Array, is_float
 
 if TYPE_CHECKING:
@@ -43,9 +44,10 @@ class ImageInput:
         self.grey = shape[channel_axes[0]] == 1
         self.batch = shape[0] if isinstance(shape[0], int) else None
         sides = shape[2:] if self.channels_first else shape[1:3]
-        self.height, self.width = (s if isinstance(s, int) else _USUAL_SIDE for s in sides)
-        self.dtype = port.dtype
         self.preprocessing = Preprocessing.from_metadata(model.metadata)
+        usual = zip(sides, self.preprocessing.input_size or (_USUAL_SIDE,) * 2, strict=True)
+        self.height, self.width = (side if isinstance(side, int) else n for side, n in usual)
+        self.dtype = port.dtype
 
     def prepare(self, image: Image) -> Array:
         """An upright RGB image as one item of a batch."""

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -74,12 +74,14 @@ class OnnxSource:
     def part(self, number: int, inputs: Sequence[Port], known: Sequence[Known]) -> Source:
         return PartSource(self._parts[number], inputs, known, self._literal)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], more: Mapping[str, str] | None = None) -> None:
         model = onnx.ModelProto.FromString(self.skeleton)
         nodes = needed_nodes(model.graph.node, self.output_names)
         ordered = onnx.GraphProto(node=nodes)  # the checker wants producers first
         model.graph.ClearField("node")
         model.graph.node.extend(ordered.node)
+        if more:
+            onnx.helper.set_model_props(model, {**self.metadata, **more})
         write(model, self.arrays, path)
 
 

@@ -1,1 +1,1 @@
-"""PyTorch's modules as cenote models."""
+"""PyTorch's graphs as cenote's: the `torch.compile` backend, and `from_torch`."""

@@ -1,20 +1,15 @@
-"""`cenote.from_torch`: a PyTorch module as a `Model`, by way of PyTorch's ONNX exporters."""
+"""`cenote.from_torch`: a PyTorch module as a `Model`."""
 
-import contextlib
 import sys
-import tempfile
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from cenote.backends.registry import check_placement
-from cenote.errors import ArgumentError, UnsupportedError
-from cenote.graph import numbered
+from cenote.errors import ArgumentError
+from cenote.graph import Savable, numbered
 from cenote.runtime.arrays import as_array, dense
 from cenote.runtime.model import Model
-
-_OPSET = 20
+from cenote.spec import Spec
 
 
 def from_torch(
@@ -27,8 +22,9 @@ def from_torch(
     """Compile a `torch.nn.Module` for inference.
 
     `example` is a tensor or an array, or a tuple or list of them. The model takes and returns
-    NumPy arrays in PyTorch's layout, with the example's sizes and any batch size. It has the
-    weights as they are now, in eval mode. If the module returns a dict, its keys name the outputs.
+    NumPy arrays in PyTorch's layout, of any batch size, and of other spatial sizes where the
+    module takes them. It has the weights as they are now, in eval mode. If the module returns a
+    dict, its keys name the outputs.
     """
     torch = sys.modules.get("torch")  # whoever holds a module has imported it
     if torch is None or not isinstance(module, torch.nn.Module):
@@ -37,75 +33,35 @@ def from_torch(
             "cenote.compile takes cenote's own modules"
         )
     check_placement(device, threads, precision)
-    from cenote.frontends.onnx import read
+    from cenote.frontends.torch import quantized, tracing
+    from cenote.frontends.torch.source import TorchSource
+    from cenote.frontends.torch.tensors import array_of, tensor_of
 
-    examples = tuple(
-        x.detach() if torch.is_tensor(x) else torch.tensor(dense(as_array(x, "example")))
+    module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
+    examples = [
+        x.detach().clone()
+        if torch.is_tensor(x)
+        else tensor_of(dense(as_array(x, "example")).copy())
         for x in (example if isinstance(example, tuple | list) else (example,))
-    )
-    with _evaluating(module), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
-        try:
-            result = module(*examples)
-        except (RuntimeError, TypeError, ValueError, LookupError, AssertionError) as error:
-            given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in examples)
+    ]
+    source: Savable
+    with tracing.evaluating(module):
+        result = tracing.call(
+            module,
+            [x.clone() for x in examples],
+            "from_torch: the module fails on the example",
+            "pass an example that the module takes, with channels first",
+        )
+        if not (count := len(tracing.tensors_in(result))):
             raise ArgumentError(
-                f"from_torch: the module fails on the example, {given}: {error}; "
-                "pass an example that the module takes, with channels first"
-            ) from error
+                f"from_torch: the module returns a {type(result).__name__}; "
+                "return a tensor, or a tuple, list or dict of them"
+            )
         flat = isinstance(result, Mapping) and all(map(torch.is_tensor, result.values()))
-        count = len(result) if isinstance(result, tuple | list) else 1
         names = list(map(str, result)) if flat else numbered("output", count)
-        path = Path(folder, "model.onnx")
-        _export(torch, module, examples, names, path)
-        source = read(path)
+        if quantized.is_quantized(module):
+            source = quantized.read_quantized(module, examples, names)
+        else:
+            specs = [Spec.of(array_of(x)) for x in examples]
+            source = TorchSource(tracing.Tracer(module, examples), specs, names)
     return Model(source, device, threads, precision)
-
-
-@contextlib.contextmanager
-def _evaluating(module: Any) -> Iterator[None]:
-    modes = [(layer, layer.training) for layer in module.modules()]
-    try:
-        module.eval()
-        yield
-    finally:
-        for layer, training in modes:
-            layer.training = training
-
-
-def _export(
-    torch: Any, module: Any, examples: Sequence[Any], outputs: list[str], path: Path
-) -> None:
-    """Tracing takes a second and needs no other package; `torch.export` knows more ops."""
-    inputs = numbered("input", len(examples))
-    batched = [x.ndim > 0 and x.shape[:1] == examples[0].shape[:1] for x in examples]
-    common = {"input_names": inputs, "output_names": outputs, "opset_version": _OPSET}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        warnings.simplefilter("ignore", FutureWarning)
-        warnings.filterwarnings("ignore", ".*axis name")
-        try:
-            axes = {name: {0: "batch"} for name, free in zip(inputs, batched, strict=True) if free}
-            torch.onnx.export(module, examples, path, dynamo=False, dynamic_axes=axes, **common)
-        except Exception as first:  # the exporters raise all kinds
-            # `torch.export` takes a size of 1 to be fixed.
-            pairs = list(zip(examples, batched, strict=True))
-            doubled = tuple(torch.cat([x, x]) if free and len(x) == 1 else x for x, free in pairs)
-            shapes = tuple({0: "batch"} if free else None for free in batched)
-            try:
-                torch.onnx.export(
-                    module,
-                    doubled,
-                    path,
-                    dynamo=True,
-                    dynamic_shapes=shapes,
-                    verbose=False,
-                    **common,
-                )
-            except Exception as second:
-                reasons = "; ".join(
-                    str(error).strip().partition("\n")[0] for error in (first, second)
-                )
-                raise UnsupportedError(
-                    f"from_torch: PyTorch cannot export this module to ONNX ({reasons}); "
-                    "replace the layer that it names"
-                ) from second

@@ -81,7 +81,9 @@ def _declaration(name: str, values: Sequence[Value], labels: _Labels) -> onnx.Va
     )
 
 
-def export(source: Source) -> tuple[onnx.ModelProto, list[Array]]:
+def export(
+    source: Source, more: Mapping[str, str] | None = None
+) -> tuple[onnx.ModelProto, list[Array]]:
     """The model at its example's sizes. Each tensor holds the place of its data in the list."""
     example = source.example
     if example is None:
@@ -91,7 +93,7 @@ def export(source: Source) -> tuple[onnx.ModelProto, list[Array]]:
     if len(variants.graphs) == 1 and batch:
         message = "save: the model's form depends on its batch size, so the file has the example's"
         warnings.warn(message, stacklevel=4)
-    return _written(source, variants, {BATCHES: "batch"})
+    return _written(source, variants, {BATCHES: "batch"}, {**source.metadata, **(more or {})})
 
 
 def export_open(source: Source, example: Sequence[Spec]) -> tuple[onnx.ModelProto, list[Array]]:
@@ -114,7 +116,7 @@ def export_open(source: Source, example: Sequence[Spec]) -> tuple[onnx.ModelProt
         for (index, axis), name in reversed(names.items())
         if name != "?"
     }
-    return _written(source, variants, labels)
+    return _written(source, variants, labels, source.metadata)
 
 
 def _batch_axes(example: Sequence[Spec]) -> list[Place]:
@@ -123,7 +125,7 @@ def _batch_axes(example: Sequence[Spec]) -> list[Place]:
 
 
 def _written(
-    source: Source, variants: Variants, labels: _Labels
+    source: Source, variants: Variants, labels: _Labels, metadata: Mapping[str, str]
 ) -> tuple[onnx.ModelProto, list[Array]]:
     graphs, names = variants.graphs, source.output_names
     writer = _Writer(graphs[0], variants.slopes, graphs[0].inputs[0].name)
@@ -141,5 +143,5 @@ def _written(
         ir_version=IR_VERSION,
         producer_name="cenote",
     )
-    helper.set_model_props(model, dict(source.metadata))
+    helper.set_model_props(model, dict(metadata))
     return model, writer.arrays

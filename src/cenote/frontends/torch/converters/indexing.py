@@ -1,0 +1,110 @@
+"""Ops that read or write by position."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cenote.frontends.torch.converters.table import as_term, converts, lacks
+from cenote.graph import Constant, Graph, fold, rewrite
+from cenote.ops import Order, Term
+from cenote.ops.base import inverse
+from cenote.ops.indexing import Gather, ScatterAdd, axis_first, flat_positions
+from cenote.spec import BOOL, INT64
+
+
+@converts("index_select")
+def index_select(x: Term, dim: int, index: Term) -> Term:
+    return x.apply(Gather(dim % x.ndim), index.reshape((index.spec.size,)))
+
+
+@converts("embedding")
+def embedding(weight: Term, indices: Term, *for_the_gradient: object) -> Term:
+    past = indices.lift(weight.shape[0])  # PyTorch refuses a negative index here
+    return weight.apply(Gather(0), past.where(indices < 0, indices))
+
+
+@converts("gather")
+def gather(x: Term, dim: int, index: Term, sparse_grad: bool = False) -> Term:
+    order = axis_first(x.ndim, dim % x.ndim)
+    x = x.transpose(order)
+    positions = flat_positions(index.transpose(order), x.shape)
+    return x.reshape((x.spec.size,)).apply(Gather(0), positions).transpose(inverse(order))
+
+
+class _Picking(NamedTuple):
+    """Advanced indexing as `positions` along one `axis` of `flat`: `x`, transposed by `order`."""
+
+    flat: Term
+    axis: int
+    positions: Term
+    order: Order
+
+    @classmethod
+    def of(cls, x: Term, indices: Sequence[Term | None]) -> "_Picking":
+        given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        lacks("with a mask", any(i.dtype.kind != "i" for i in given.values()))
+        axes, rows = list(given), math.prod(x.shape[axis] for axis in given)
+        axis = axes[0] if axes[-1] - axes[0] < len(axes) else 0  # apart, they go in front
+        rest = [other for other in range(x.ndim) if other not in given]
+        order, sizes = (*rest[:axis], *axes, *rest[axis:]), [x.shape[other] for other in rest]
+        positions = given[axes[0]]
+        if len(given) > 1:
+            positions, outside = as_term(0, INT64), as_term(False, BOOL)
+            for size, index in ((x.shape[a], i.astype(INT64)) for a, i in given.items()):
+                outside = outside | (index < -size) | (index >= size)
+                positions = positions * size + (index + size).where(index < 0, index)
+            positions = positions.lift(rows).where(outside, positions)  # so that reading it fails
+        flat = x.transpose(order).reshape((*sizes[:axis], rows, *sizes[axis:]))
+        return cls(flat, axis, positions, order)
+
+
+@converts("index", "_unsafe_index")
+def index(x: Term, indices: Sequence[Term | None]) -> Term:
+    flat, axis, positions, _ = _Picking.of(x, indices)
+    return flat.apply(Gather(axis), positions)
+
+
+@converts("index_put", "_unsafe_index_put")
+def index_put(
+    x: Term, indices: Sequence[Term | None], values: Term, accumulate: bool = False
+) -> Term:
+    *skipped, mask = indices
+    if mask and mask.dtype == BOOL and not any(skipped) and values.spec.size == 1:
+        mask = mask.reshape(mask.shape + (1,) * (x.ndim - len(skipped) - mask.ndim))
+        value = values.reshape(()).astype(x.dtype)
+        return (x + value if accumulate else value).where(mask, x)
+    flat, axis, positions, order = _Picking.of(x, indices)
+    values = values.astype(x.dtype).broadcast_to(
+        Gather(axis).infer(flat.spec, positions.spec).shape
+    )
+    if accumulate:
+        flat = flat + values.apply(ScatterAdd(axis, flat.shape[axis]), positions)
+    else:
+        flat = _overwritten(flat, axis, positions, values)
+    return flat.reshape([x.shape[axis] for axis in order]).transpose(inverse(order))
+
+
+def _overwritten(x: Term, axis: int, positions: Term, values: Term) -> Term:
+    """With known positions, each place can gather its value."""
+    (known,) = rewrite(Graph([], [positions]), lambda node, inputs: fold(node.op, inputs)).outputs
+    lacks("at positions that are not constant", not isinstance(known, Constant))
+    assert isinstance(known, Constant)
+    sources = np.full(x.shape[axis], -1)
+    sources[Gather(axis).checked(known.array().ravel(), len(sources))] = range(known.spec.size)
+    if not known.spec.size:
+        return x
+    values = values.reshape((*x.shape[:axis], known.spec.size, *x.shape[axis + 1 :]))
+    written = Constant((sources >= 0).reshape(-1, *[1] * (x.ndim - axis - 1)))
+    return values.apply(Gather(axis), Constant(sources)).where(written, x)
+
+
+@converts("scatter_add")
+def scatter_add(x: Term, dim: int, index: Term, source: Term) -> Term:
+    lacks("with a source that is larger than its index", source.shape != index.shape)
+    order = axis_first(x.ndim, dim % x.ndim)
+    x = x.transpose(order)
+    positions = flat_positions(index.transpose(order), x.shape)
+    sums = source.transpose(order).apply(ScatterAdd(0, x.spec.size), positions)
+    return (x + sums.reshape(x.shape)).transpose(inverse(order))

@@ -1,0 +1,113 @@
+"""An ATen graph as plain data, which builds cenote's graph for any sizes, without PyTorch."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cenote.errors import CenoteError, UnsupportedError
+from cenote.frontends.torch.converters import CONVERTERS
+from cenote.graph import Graph, Input, Node, Value, apply, named, rewrite
+from cenote.ops import Term
+from cenote.ops.linear import Linear
+from cenote.ops.movement import Reshape
+from cenote.spec import DType
+
+_OPERATORS = "add sub mul truediv floordiv mod pow neg pos eq ne lt le gt ge and_ or_ getitem"
+# What a graph does to sizes, by the name of the Python function that it calls.
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in _OPERATORS.split()},
+    **{name: getattr(math, name) for name in ("ceil", "floor", "trunc", "sqrt")},
+    "round": round,
+    "sym_float": float,
+    "sym_int": math.trunc,
+    "sym_max": max,
+    "sym_min": min,
+    "sym_not": operator.not_,
+    "sym_sum": sum,
+    "sym_ite": lambda condition, yes, no: yes if condition else no,
+    "_sym_sqrt": math.sqrt,
+}
+SIZES: dict[str, Callable[..., Any]] = {
+    "sym_size": lambda x, dim: x.shape[dim],
+    "sym_numel": lambda x: x.spec.size,
+}
+
+
+class Slot(NamedTuple):
+    """One of a program's values. Its inputs come first, and then each instruction's result."""
+
+    number: int
+
+
+class Instruction(NamedTuple):
+    op: str
+    """A key of `CONVERTERS` if there are `dtypes`, and else of `ARITHMETIC` or `SIZES`."""
+    arguments: Sequence[Any]
+    options: Mapping[str, Any]
+    dtypes: tuple[DType | None, ...]
+    """Of each result."""
+    layer: str
+    """The module that it comes from, such as "features.0 (Conv2d)"."""
+
+    def __str__(self) -> str:
+        return f"aten.{self.op}, in {self.layer}"
+
+    def run(self, values: Sequence[Any]) -> Any:
+        def fetch(argument: Any) -> Any:
+            if isinstance(argument, Slot):
+                return values[argument.number]
+            return list(map(fetch, argument)) if isinstance(argument, list) else argument
+
+        arguments = list(map(fetch, self.arguments))
+        if not self.dtypes:
+            return (ARITHMETIC.get(self.op) or SIZES[self.op])(*arguments)
+        function, takes_dtype = CONVERTERS[self.op]
+        options = {name: fetch(value) for name, value in self.options.items()}
+        options |= {"dtype": self.dtypes[0]} if takes_dtype else {}
+        with named(self.layer.partition(" ")[0]):
+            result = function(*arguments, **options)
+            if isinstance(result, Term):
+                return result.astype(self.dtypes[0] or result.dtype)
+            pairs = zip(result, self.dtypes, strict=True)
+            return [None if y is None or dtype is None else y.astype(dtype) for y, dtype in pairs]
+
+
+class Program(NamedTuple):
+    instructions: Sequence[Instruction]
+    outputs: Sequence[Slot]
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs, for inputs that are terms and numbers."""
+        values = list(inputs)
+        for instruction in self.instructions:
+            try:
+                values.append(instruction.run(values))
+            except CenoteError as error:
+                raise type(error)(f"{instruction}: {error}") from error
+            except (TypeError, ValueError, ArithmeticError, LookupError) as error:
+                # One name covers all of an op's overloads, and some have other arguments.
+                message = f"{instruction}: cenote lacks it with these arguments"
+                raise UnsupportedError(message) from error
+        return [values[slot.number] for slot in self.outputs]
+
+
+def graph_of(inputs: Sequence[Input], outputs: Sequence[Term]) -> Graph:
+    """ATen flattens a linear layer's input. That is undone, or no epilogue could join the layer."""
+    graph = Graph(inputs, outputs)
+
+    def rule(node: Node, operands: tuple[Value, ...]) -> list[Value] | None:
+        layer, shape = operands[0].node, node.outputs[0].shape
+        if (
+            isinstance(node.op, Reshape)
+            and layer
+            and isinstance(layer.op, Linear)
+            and len(graph.users[node.inputs[0]]) == 1
+            and shape[-1:] == layer.output.shape[-1:]
+        ):
+            x, *weights = layer.inputs
+            with named(layer.name):
+                return [apply(layer.op, x.reshape((*shape[:-1], x.shape[-1])), *weights)]
+        return None
+
+    return rewrite(graph, rule)

@@ -1,0 +1,149 @@
+"""Cutting an ATen graph into the parts that cenote runs, and the ops between that PyTorch does."""
+
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from cenote.frontends.torch.part import Part, eager_order
+from cenote.frontends.torch.reading import example, is_arithmetic, is_size, why_lacking
+from cenote.frontends.torch.saving import is_view
+from cenote.ops.base import inverse
+
+aten = torch.ops.aten
+_BLANKS = (aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default)
+
+
+def _is_draw(node: Node) -> bool:
+    """Random numbers come from PyTorch's generator, so that a seed gives what it does in eager."""
+    if node.target in _BLANKS:
+        return all(map(_is_draw, node.users))
+    seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return seeded and "attention" not in str(node.target)
+
+
+def _is_check(node: Node) -> bool:
+    return example(node) is None and not node.users
+
+
+def _repeat_views(output: Node, count: int) -> set[Node]:
+    """Take the views among the first results again, at the end, and give the new nodes.
+
+    PyTorch runs those, so that the results share memory as they do in eager mode.
+    """
+    copies: dict[Node, Node] = {}
+
+    def repeated(node: Any) -> Any:
+        if not isinstance(node, Node) or not is_view(node):
+            return node
+        if node not in copies:
+            copies[node] = output.graph.node_copy(node, repeated)
+        return copies[node]
+
+    results = output.args[0]
+    with output.graph.inserting_before(output):
+        output.args = ((*map(repeated, results[:count]), *results[count:]),)
+    for node in reversed(output.graph.nodes):
+        if node in copies and not node.users:
+            output.graph.erase_node(node)
+    return set(copies.values())
+
+
+def _in_order(tensor: Any, order: Sequence[int]) -> Any:
+    return tensor.permute(order).contiguous().permute(inverse(tuple(order)))
+
+
+class _Splitter:
+    """Builds the outer graph, which calls the parts. A part grows until PyTorch needs a result."""
+
+    def __init__(self, weights: Collection[Node], exposed: set[Node]) -> None:
+        self.graph = Graph()
+        self._weights, self._exposed = weights, exposed
+        self._outer: dict[Node, Node] = {}
+        self._pending: dict[Node, None] = {}
+        self._own_layout: set[Node] = set()
+
+    def _sources(self, nodes: Iterable[Node]) -> dict[Node, None]:
+        """What these nodes read, with the arithmetic on sizes that leads to it, in order."""
+        found: dict[Node, None] = {}
+        for x in (x for node in nodes for x in node.all_input_nodes):
+            found |= self._sources([x]) if is_arithmetic(x) else {}
+            found[x] = None
+        return found
+
+    def leave_to_cenote(self, node: Node) -> None:
+        """Arithmetic on sizes is done again on each side that needs it."""
+        self._pending |= {x: None for x in self._sources([node]) if is_arithmetic(x)}
+        self._pending[node] = None
+        if isinstance(example(node), list | tuple):  # so that no cut falls between them
+            self._pending |= dict.fromkeys(node.users)
+
+    def is_pending(self, node: Node) -> bool:
+        return node in self._pending
+
+    def leave_to_torch(self, node: Node) -> None:
+        if any(x in self._pending and not is_arithmetic(x) for x in self._sources([node])):
+            self.finish_part()
+        self._outer[node] = self.graph.node_copy(node, self._fetch)
+
+    def take_input(self, node: Node, in_own_layout: bool) -> None:
+        self.leave_to_torch(node)
+        self._own_layout |= {node} if in_own_layout and eager_order(node) else set()
+
+    def _fetch(self, node: Node) -> Node:
+        if node not in self._outer:
+            self.leave_to_torch(node)
+        if node in self._own_layout:
+            return self.graph.call_function(_in_order, (self._outer[node], eager_order(node)))
+        return self._outer[node]
+
+    def _is_read_outside(self, node: Node) -> bool:
+        return any(is_arithmetic(user) or user not in self._pending for user in node.users)
+
+    def finish_part(self) -> None:
+        nodes = list(self._pending)
+        inputs = [x for x in self._sources(nodes) if x not in self._pending]
+        outputs = [y for y in nodes if not is_arithmetic(y) and self._is_read_outside(y)]
+        self._pending = {}
+        if outputs:
+            part = Part(inputs, nodes, outputs, self._weights, self._exposed)
+            call = self.graph.call_function(part, tuple(self._outer[x] for x in inputs))
+            for index, y in enumerate(outputs):
+                self._outer[y] = self.graph.call_function(operator.getitem, (call, index))
+
+
+def split(
+    module: GraphModule, weights: Collection[Node], saved: int, is_backward: bool
+) -> tuple[GraphModule, dict[Node, str]]:
+    """A module that computes the same, and why cenote lacks each op that is left to PyTorch.
+
+    The last `saved` outputs go only to the backward pass, so their layout is free.
+    """
+    (output,) = module.graph.find_nodes(op="output")
+    shown = len(output.args[0]) - saved
+    views = _repeat_views(output, shown)
+    calls = [node for node in module.graph.nodes if node.op == "call_function"]
+    ours, lacking = set[Node](), dict[Node, str]()
+    for node in (node for node in calls if node not in views):
+        if node.target is operator.getitem:
+            ours |= {node} if node.args[0] in ours else set()
+        elif not (is_arithmetic(node) or is_size(node) or _is_draw(node) or _is_check(node)):
+            if reason := why_lacking(node):
+                lacking[node] = reason
+            else:
+                ours.add(node)
+    theirs = [node for node in calls if node not in ours and not is_size(node)]
+    exposed = {*output.args[0][:shown], *(x for node in theirs for x in node.all_input_nodes)}
+    splitter = _Splitter(weights, exposed)
+    for node in module.graph.nodes:
+        if node.op in ("placeholder", "get_attr"):
+            splitter.take_input(node, is_backward)
+        elif node in ours and node.target is operator.getitem:
+            continue  # it went with the op whose result it picks
+        elif node in ours or (is_size(node) and splitter.is_pending(node.args[0])):
+            splitter.leave_to_cenote(node)
+        elif not is_arithmetic(node):
+            splitter.leave_to_torch(node)
+    return GraphModule(module, splitter.graph), lacking

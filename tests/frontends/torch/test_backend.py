@@ -1,0 +1,164 @@
+import copy
+import gc
+import tomllib
+import warnings
+import weakref
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import cenote
+from cenote.frontends.torch import part
+from cenote.frontends.torch.backend import compile_graph
+from cenote.runtime.planner import Planner
+
+pytestmark = pytest.mark.filterwarnings("error:cenote")
+
+
+@pytest.fixture(autouse=True)
+def _fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Each call into cenote, as its planner, its inputs and its outputs."""
+    seen, run = [], Planner.run
+
+    def recording(planner, inputs, threads):
+        seen.append((planner, inputs, outputs := run(planner, inputs, threads)))
+        return outputs
+
+    monkeypatch.setattr(Planner, "run", recording)
+    return seen
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend=compile_graph, fullgraph=True, **options)
+
+
+def close(found, expected):
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def network():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1, bias=False),
+        nn.BatchNorm2d(8),
+        nn.SiLU(inplace=True),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Upsample(scale_factor=2, mode="bilinear"),
+        nn.Conv2d(8, 4, 1),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Dropout(0.3),
+        nn.Linear(4, 5),
+    )
+
+
+def test_the_entry_point_names_the_backend():
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    assert resolve_name(project["entry-points"]["torch_dynamo_backends"]["cenote"]) is compile_graph
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_training_follows_eager_through_optimizer_steps(dynamic, runs):
+    ours, theirs = (net := network()), copy.deepcopy(net)
+    fast = compiled(ours, dynamic=dynamic)
+    for step in range(2):
+        x = torch.randn(2 + step * dynamic, 3, 10, 12 + 2 * step * dynamic)
+        results = []
+        for run, module in ((fast, ours), (theirs, theirs)):
+            torch.manual_seed(step)
+            module.zero_grad()
+            (y := run(x)).square().sum().backward()
+            torch.optim.SGD(module.parameters(), 0.1).step()
+            results.append([y, [p.grad for p in module.parameters()], module.state_dict()])
+        close(*results)
+    outputs = runs[0][2]
+    assert (2, 10, 12, 8) in [y.shape for y in outputs], "activations are saved with channels last"
+    addresses = {array.ctypes.data for array in runs[-1][1] if array.size}
+    assert ours[5].weight.data_ptr() in addresses, "weights cross without a copy"
+    assert addresses & {y.ctypes.data for _, _, ys in runs[:-1] for y in ys}, "and activations"
+
+
+def test_weights_are_packed_again_however_they_change(runs):
+    net, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8)).eval(), torch.randn(2, 3, 6, 6)
+    fast = compiled(net)
+    changes = [
+        lambda: net[0].weight[3, 1, 1].zero_(),
+        lambda: net[0].weight.data.mul_(2),
+        lambda: net[1].bias.data[5].add_(1),
+        lambda: setattr(net[0].weight, "data", torch.randn(8, 3, 3, 3)),
+        lambda: F.batch_norm(
+            torch.randn(4, 8), net[1].running_mean, net[1].running_var, training=True
+        ),
+    ]
+    with torch.no_grad():
+        for change in changes:
+            for _ in range(part.CALLS_A_PACKING + 1):
+                fast(x)
+            assert runs[-1][0] is runs[-2][0]
+            assert len(runs[-1][1]) == 1, "only x is an input"
+            change()
+            close(fast(x), net(x))
+        for change in changes:  # weights that keep changing are not worth packing
+            change()
+            close(fast(x), net(x))
+        assert len({planner for planner, _, _ in runs[-len(changes) :]}) == 1
+
+
+def test_modules_that_share_code_keep_their_own_weights(runs):
+    nets, x = [nn.Sequential(nn.Linear(4, 4)) for _ in range(2)], torch.randn(2, 4)
+    with torch.inference_mode():
+        for net in nets * 2:
+            close(compiled(net)(x), net(x))
+    assert runs[0][0] is runs[2][0] is not runs[1][0]
+    planner = weakref.ref(runs[0][0])
+    del runs[:], nets[0]
+    gc.collect()
+    assert planner() is None
+
+
+def test_a_lacking_op_runs_in_pytorch_with_one_warning(runs):
+    class Odd(nn.Module):
+        def forward(self, x):
+            return torch.lgamma(torch.lgamma(x.abs() + 3) + 1).flatten(1).view(2, -1)
+
+    net = nn.Sequential(nn.Conv2d(3, 4, 1), Odd(), nn.Linear(16, 2))
+    x = torch.randn(2, 3, 2, 2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        y = compiled(net)(x)
+    (message,) = [str(w.message) for w in caught if "cenote" in str(w.message)]
+    assert "aten.lgamma, in 1 (Odd), runs in PyTorch" in message
+    assert len(runs) == 3
+    with pytest.warns(UserWarning, match="digamma"):
+        gradients = torch.autograd.grad(y.sum(), net.parameters())
+    close([y, gradients], [net(x), torch.autograd.grad(net(x).sum(), net.parameters())])
+
+
+def test_results_have_eagers_strides_and_share_memory_as_there():
+    def function(x, total):
+        y = F.max_pool2d(x, 2)
+        total += y.sum()
+        return y, y[:, 1], x[0], x.clone()
+
+    fast = compiled(function)
+    for layout in (torch.contiguous_format, torch.channels_last):
+        x, totals = torch.randn(2, 3, 4, 6).to(memory_format=layout), torch.ones(2)
+        found, expected = fast(x, totals[0]), function(x, totals[1])
+        close([*found, totals[0]], [*expected, totals[1]])
+        assert [y.stride() for y in found] == [y.stride() for y in expected]
+        memories = [y.untyped_storage().data_ptr() for y in (*found, x)]
+        assert [memories.index(place) for place in memories] == [0, 0, 2, 3, 2]
+
+
+def test_options_are_refused():
+    with pytest.raises(cenote.ArgumentError, match="takes no mode"):
+        compile_graph(None, [], mode="max-autotune")
