@@ -23,6 +23,7 @@ from cenote.graph import Port
 from cenote.quant.flow import QuantizedModel
 from cenote.quant.report import Layer, Report
 from cenote.runtime.plan import Plan, Profile
+from cenote.support.habits import Habit
 
 PINNED = Path(__file__).parents[1] / "tests" / "surface.txt"
 
@@ -81,6 +82,8 @@ def _members(kind):
         names -= {field.name for field in dataclasses.fields(kind) if not field.repr}
     fields = _field_docs(kind)
     for name in sorted(names - set(dir(listed))):
+        if isinstance(getattr(kind, name, None), Habit):
+            continue
         if not name.startswith("_") or name in OPERATORS:
             member = describe(name, getattr(kind, name, None))
             yield member._replace(doc=member.doc or fields.get(name, ""))

@@ -51,6 +51,16 @@ def test_resumes_bit_for_bit(tmp_path):
     assert contents(resumed) == contents(run)
 
 
+def test_a_plateau_is_remembered(tmp_path):
+    runs = [new_run(0)[:2] for _ in range(2)]
+    before, after = (optim.ReduceLROnPlateau(optimizer, patience=1) for _, optimizer in runs)
+    before.step(1), before.step(2)
+    cenote.save_checkpoint(tmp_path / "run", *runs[0], before)
+    cenote.load_checkpoint(tmp_path / "run", *runs[1], after)
+    after.step(1.5)
+    assert after.get_last_lr() == [pytest.approx(0.001)]
+
+
 def test_the_first_releases_checkpoint_opens():
     run = new_run(1)
     extra = cenote.load_checkpoint(STORED, *run)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from cenote import ArgumentError, GradientError, UnsupportedError, nn, optim
+from cenote import ArgumentError, GradientError, Tensor, UnsupportedError, nn, optim
 from tests.gradients import DEVICES, normal
 
 SHAPES = [(3, 7), (17,), ()]
@@ -65,6 +65,55 @@ def test_schedules_follow_pytorch(name, arguments):
         schedule.step()
         peer.step()
         assert schedule.get_last_lr() == pytest.approx(peer.get_last_lr())
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "name", "options"),
+    [
+        ("SGD", "MultiStepLR", {"milestones": [7, 0, 3, 3], "gamma": 0.5}),
+        ("SGD", "OneCycleLR", {"max_lr": [0.1, 0.5], "total_steps": 20}),
+        (
+            "Adam",
+            "OneCycleLR",
+            {"max_lr": 1, "epochs": 4, "steps_per_epoch": 5, "three_phase": True},
+        ),
+        (
+            "SGD",
+            "OneCycleLR",
+            {"max_lr": 1, "total_steps": 21, "anneal_strategy": "linear", "cycle_momentum": False},
+        ),
+        (
+            "SGD",
+            "ReduceLROnPlateau",
+            {"patience": 1, "cooldown": 2, "min_lr": [0, 2e-5], "threshold": 0.2},
+        ),
+        (
+            "SGD",
+            "ReduceLROnPlateau",
+            {"mode": "max", "patience": 0, "threshold": 0.5, "threshold_mode": "abs"},
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Detected call")
+def test_more_schedules_follow_pytorch(optimizer, name, options):
+    metrics = np.random.default_rng(0).standard_normal(20) - np.arange(20) / 8
+    metrics[0] = np.nan
+
+    def history(optimizers, schedules, parameter):
+        groups = [{"params": [parameter()]}, {"params": [parameter()], "lr": 0.02}]
+        schedule = getattr(schedules, name)(
+            made := getattr(optimizers, optimizer)(groups), **options
+        )
+        rows = []
+        for metric in metrics:
+            schedule.step(*[metric] * ("Plateau" in name))
+            rows += [
+                (g["lr"], g.get("momentum", g.get("betas", [0])[0])) for g in made.param_groups
+            ]
+        return rows
+
+    expected = history(torch.optim, torch.optim.lr_scheduler, lambda: torch.zeros(1))
+    np.testing.assert_allclose(history(optim, optim, lambda: Tensor([0.0])), expected, 1e-9)
 
 
 def test_cosine_warms_up_and_stays_down():

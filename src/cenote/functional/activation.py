@@ -13,8 +13,8 @@ from cenote.tensor.spellings import takes_dim
 
 __all__ = [
     "clip", "elu", "gelu", "hardsigmoid", "hardsigmoid_", "hardswish", "hardswish_", "leaky_relu",
-    "log_softmax", "mish", "relu", "relu6", "relu_", "sigmoid", "silu", "softmax", "softplus",
-    "tanh",
+    "log_softmax", "mish", "prelu", "relu", "relu6", "relu_", "sigmoid", "silu", "softmax",
+    "softplus", "tanh",
 ]  # fmt: skip
 
 RELU6 = ops.Clip(0.0, 6.0)
@@ -48,6 +48,17 @@ def leaky_relu(x: Any, negative_slope: float = 0.01, *, device: str | None = Non
     """`x` where it is positive, and `x * negative_slope` elsewhere."""
     op = ops.LeakyRelu(real(negative_slope, "leaky_relu: negative_slope"))
     return apply(op, x, device=device)
+
+
+def prelu(x: Any, weight: Any, *, device: str | None = None) -> Any:
+    """`leaky_relu` with slopes to train: one in all, or one for each channel on the last axis."""
+    x, weight = as_operand(x, "prelu: x"), as_operand(weight, "prelu: weight")
+    if weight.shape not in ((), (1,), x.shape[-1:]):
+        raise ArgumentError(
+            f"prelu: x has shape {x.shape} and weight {weight.shape}; give one slope, or one for "
+            "each channel on the last axis"
+        )
+    return apply(ops.PRelu(), x, weight if x.ndim else weight.reshape(()), device=device)
 
 
 def elu(x: Any, alpha: float = 1.0, *, device: str | None = None) -> Any:

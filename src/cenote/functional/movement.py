@@ -6,16 +6,16 @@ from typing import Any, Literal
 
 from cenote.errors import ArgumentError
 from cenote.functional.layouts import is_channels_first
-from cenote.ops.movement import Concat, Pad
+from cenote.ops.movement import Concat, Pad, Transpose
 from cenote.ops.resize import Mode, Resize
 from cenote.spec import is_float
 from cenote.tensor.arguments import resolve_axis
 from cenote.tensor.dispatch import apply, as_operand
-from cenote.tensor.numbers import real
+from cenote.tensor.numbers import real, whole
 from cenote.tensor.spellings import takes_dim
 from cenote.window import Padding, PerAxis, pad_pairs, per_axis
 
-__all__ = ["concat", "pad", "upsample"]
+__all__ = ["concat", "pad", "pixel_shuffle", "upsample"]
 
 _PAD_MODES = ("constant", "reflect", "edge", "wrap")
 _UPSAMPLE_MODES: dict[str, Mode] = {
@@ -73,6 +73,20 @@ def _fill(value: Any, dtype: Any) -> Any:
     except (OverflowError, TypeError, ValueError):
         pass
     raise ArgumentError(f"pad: value={value!r} does not fit {dtype}; use a value of that dtype")
+
+
+def pixel_shuffle(x: Any, upscale_factor: int, *, device: str | None = None) -> Any:
+    """(..., H, W, C × r × r) as (..., H × r, W × r, C), with the channels in PyTorch's order."""
+    x, r = as_operand(x, "pixel_shuffle: x"), whole(upscale_factor, "pixel_shuffle: upscale_factor")
+    if x.ndim < 3 or x.shape[-1] % (r * r):
+        raise ArgumentError(
+            f"pixel_shuffle: {upscale_factor=} does not fit an input of shape {x.shape}; "
+            f"pass (N, H, W, C) with a multiple of {r * r} channels"
+        )
+    *batch, height, width, channels = x.shape
+    cells = x.reshape((math.prod(batch) * height, width, channels // (r * r), r, r))
+    y = apply(Transpose((0, 3, 1, 4, 2)), cells, device=device)
+    return y.reshape((*batch, height * r, width * r, channels // (r * r)))
 
 
 def upsample(

@@ -2,17 +2,18 @@
 
 from typing import Any, ClassVar
 
-from cenote.functional.activation import RELU6, gelu_op, log_softmax, softmax
+from cenote.functional.activation import RELU6, gelu_op, log_softmax, prelu, softmax
 from cenote.nn.module import Module
+from cenote.nn.parameter import Parameter
 from cenote.ops import activation as ops
 from cenote.ops.elementwise import Elementwise
 from cenote.tensor import Tensor
 from cenote.tensor.dispatch import apply, apply_in_place
-from cenote.tensor.numbers import real
+from cenote.tensor.numbers import real, whole
 
 __all__ = [
-    "ELU", "GELU", "Hardsigmoid", "Hardswish", "LeakyReLU", "LogSoftmax", "Mish", "ReLU", "ReLU6",
-    "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh",
+    "ELU", "GELU", "Hardsigmoid", "Hardswish", "LeakyReLU", "LogSoftmax", "Mish", "PReLU",
+    "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh",
 ]  # fmt: skip
 
 
@@ -123,6 +124,17 @@ class GELU(Activation):
 
     def _op(self) -> Elementwise:
         return gelu_op(self.approximate)
+
+
+class PReLU(Module):
+    """`cenote.prelu` as a layer, with `num_parameters` slopes that start at `init`."""
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
+        self.num_parameters = whole(num_parameters, "PReLU: num_parameters")
+        self.weight = Parameter([real(init, "PReLU: init")] * self.num_parameters)
+
+    def forward(self, x: Tensor) -> Any:
+        return prelu(x, self.weight)
 
 
 class Softmax(Module):

@@ -7,14 +7,13 @@ from typing import Any, Self, TypeAlias
 
 from cenote.errors import ArgumentError
 from cenote.nn.activation import Activation
-from cenote.nn.convolution import Convolution, Linear
+from cenote.nn.convolution import Linear
 from cenote.nn.module import Module
 from cenote.nn.normalization import BatchNorm, Dropout
-from cenote.nn.pytorch import Layout
 from cenote.tensor import Tensor
 from cenote.tensor.indexing import IndexingError
 
-__all__ = ["Flatten", "Identity", "ModuleList", "Sequential"]
+__all__ = ["Flatten", "Identity", "ModuleDict", "ModuleList", "Sequential"]
 
 
 Layer: TypeAlias = Callable[..., Any]
@@ -102,6 +101,60 @@ class ModuleList(Module):
             ) from None
 
 
+class ModuleDict(Module):
+    """Modules by name, in the order that they came. A plain dict in an attribute works as well."""
+
+    def __init__(self, modules: Mapping[str, Layer] | Iterable[tuple[str, Layer]] = ()) -> None:
+        self.update(modules)
+
+    def update(self, modules: Mapping[str, Layer] | Iterable[tuple[str, Layer]]) -> None:
+        """Add modules, or replace those with the same names."""
+        for name, module in dict(modules).items():
+            self[name] = module
+
+    def _held(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
+
+    def __setitem__(self, name: str, module: Layer) -> None:
+        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
+            raise ArgumentError(f"ModuleDict: a layer cannot be called {name!r}; rename it")
+        vars(self)[name] = _as_module(module, f"ModuleDict: layer {name}")
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(f"ModuleDict has no layer {name!r}; use one of {list(self)}")
+        return vars(self)[name]
+
+    def pop(self, name: str) -> Any:
+        """Take a module out, and return it."""
+        module = self[name]
+        del vars(self)[name]
+        return module
+
+    __delitem__ = pop
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and isinstance(vars(self).get(name), Module)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._held())
+
+    def __len__(self) -> int:
+        return len(self._held())
+
+    def keys(self) -> Iterable[str]:
+        """The names."""
+        return self._held().keys()
+
+    def values(self) -> Iterable[Any]:
+        """The modules."""
+        return self._held().values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        """The names with their modules."""
+        return self._held().items()
+
+
 class Sequential(ModuleList):
     """Layers, or any callables, applied one after another. A dict or keywords give them names."""
 
@@ -130,22 +183,6 @@ class Sequential(ModuleList):
             else:
                 x = layer(x)
         return x
-
-    def _reordered(self) -> Iterator[tuple[Tensor, Layout]]:
-        """A linear layer that reads a flattened image, which PyTorch has in C, H, W order."""
-        channels, is_flat = 0, False
-        for layer in _in_order(self):
-            if isinstance(layer, Convolution):
-                channels, is_flat = layer.out_channels, False
-            elif isinstance(layer, Flatten):
-                is_flat = (layer.start_dim, layer.end_dim) == (1, -1)
-            elif isinstance(layer, Linear):
-                fits = channels and layer.in_features % channels == 0
-                if fits and is_flat and not layer._pytorch_image:
-                    yield layer.weight, Layout(channels, layer.weight.shape, layer.weight.shape)
-                channels = 0
-            elif any(True for _ in layer.parameters()):
-                channels = layer.num_features if isinstance(layer, BatchNorm) and not is_flat else 0
 
 
 def _in_order(module: Module) -> Iterator[Module]:
@@ -181,6 +218,8 @@ class Identity(Module):
 
 class Flatten(Module):
     """Merges the axes from `start_dim` to `end_dim`. An image comes out in H, W, C order."""
+
+    _role = "flatten"
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim

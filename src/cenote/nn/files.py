@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from cenote.errors import ArgumentError, FileError
 from cenote.io import safetensors
-from cenote.nn.pytorch import Layouts, from_pytorch
+from cenote.nn.pytorch import all_layouts, from_pytorch
 from cenote.nn.state import install, matched
 from cenote.spec import Array
 from cenote.tensor import Tensor
@@ -47,11 +48,10 @@ def without_optimizer(arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {name: x for name, x in arrays.items() if not name.startswith(OPTIMIZER_PREFIX)}
 
 
-def load_weights(
-    targets: Mapping[str, Tensor], layouts: Layouts, path: str | os.PathLike[str], *, strict: bool
-) -> None:
+def load_weights(module: Any, path: str | os.PathLike[str], *, strict: bool) -> None:
     arrays, metadata = safetensors.read(path)
-    arrays = without_optimizer(arrays) if kind_of(path, metadata) else from_pytorch(arrays, layouts)
+    is_ours, targets = kind_of(path, metadata), module.state_dict()
+    arrays = without_optimizer(arrays) if is_ours else from_pytorch(arrays, all_layouts(module))
     try:
         install(targets, matched(targets, arrays, strict=strict), assign=True)
     except ArgumentError as error:

@@ -15,8 +15,9 @@ from cenote.tensor.dispatch import apply, as_operand
 from cenote.tensor.numbers import real
 
 __all__ = [
-    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "MSELoss", "binary_cross_entropy",
-    "binary_cross_entropy_with_logits", "cross_entropy", "mse_loss",
+    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "MSELoss", "NLLLoss",
+    "SmoothL1Loss", "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy",
+    "l1_loss", "mse_loss", "nll_loss", "smooth_l1_loss",
 ]  # fmt: skip
 
 
@@ -44,34 +45,78 @@ def cross_entropy(
     `labels` holds one class number for each row of logits, or is probabilities of their shape.
     `weight` has one factor a class. Labels equal to `ignore_index` count for nothing.
     """
-    logits = as_operand(logits, "cross_entropy: logits")
-    labels = as_operand(labels, "cross_entropy: labels")
     op = ops.CrossEntropy(reduction, real(label_smoothing, "cross_entropy: label_smoothing", 0, 1))
+    return _class_loss(op, logits, labels, weight, ignore_index, device)
+
+
+def nll_loss(
+    x: Any,
+    labels: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    device: str | None = None,
+) -> Any:
+    """`cross_entropy` for what `log_softmax` gives, and class numbers."""
+    if is_float((labels := as_operand(labels, "nll_loss: labels")).dtype):
+        raise ArgumentError(f"nll_loss: labels is {labels.dtype}; pass class numbers as integers")
+    return _class_loss(ops.NllLoss(reduction), x, labels, weight, ignore_index, device)
+
+
+def _class_loss(
+    op: ops.CrossEntropy, x: Any, labels: Any, weight: Any, ignore_index: int, device: str | None
+) -> Any:
+    x, labels = as_operand(x, f"{op.name}: logits"), as_operand(labels, f"{op.name}: labels")
     if is_float(labels.dtype):
-        labels = _like(logits, labels, "labels")
-    elif labels.shape == logits.shape[:-1] and logits.ndim:
-        labels = _checked_labels(_values(labels), logits.shape[-1], ignore_index)
-    weights = [] if weight is None else [_like(logits, weight, "cross_entropy: weight")]
-    if weights and getattr(weights[0], "requires_grad", False):
-        raise UnsupportedError("cross_entropy: weight has no gradient; pass weight.detach()")
-    return apply(op, logits, labels, *weights, device=device)
+        labels = _like(x, labels, "labels")
+    elif labels.shape == x.shape[:-1] and x.ndim:
+        labels = _checked_labels(op.name, _values(labels), x.shape[-1], ignore_index)
+    return apply(op, x, labels, *_weights(x, weight, f"{op.name}: weight"), device=device)
 
 
-def _checked_labels(labels: Array, classes: int, ignore_index: int) -> Array:
+def _weights(x: Any, weight: Any, name: str) -> list[Any]:
+    if getattr(weight, "requires_grad", False):
+        raise UnsupportedError(f"{name} has no gradient; pass weight.detach()")
+    return [] if weight is None else [_like(x, weight, name)]
+
+
+def _on_any_device(buffer: Tensor | None) -> Any:
+    """An array, where it can be one: a loss is seldom moved along with its network."""
+    return buffer if buffer is None or has_own_memory(buffer.device) else buffer._data
+
+
+def _checked_labels(caller: str, labels: Array, classes: int, ignore_index: int) -> Array:
     ignored = labels == ignore_index
     wrong = ((labels < 0) | (labels >= classes)) & ~ignored
     if wrong.any():
         place = ", ".join(map(str, np.argwhere(wrong)[0]))
         raise ArgumentError(
-            f"cross_entropy: labels[{place}] is {labels[wrong][0]}, but the logits have {classes} "
+            f"{caller}: labels[{place}] is {labels[wrong][0]}, but the logits have {classes} "
             f"classes on their last axis; use labels from 0 to {classes - 1}"
         )
     return np.where(ignored, -1, labels.astype(INT64))
 
 
-def _pair_loss(op: ops.PairLoss, x: Any, target: Any, device: str | None) -> Any:
+def _pair_loss(
+    op: ops.PairLoss, x: Any, target: Any, device: str | None, weight: Any = None
+) -> Any:
     x = as_operand(x, f"{op.name}: x")
-    return apply(op, x, _like(x, target, f"{op.name}: target"), device=device)
+    others = _like(x, target, f"{op.name}: target"), *_weights(x, weight, f"{op.name}: pos_weight")
+    return apply(op, x, *others, device=device)
+
+
+def l1_loss(x: Any, target: Any, *, reduction: str = "mean", device: str | None = None) -> Any:
+    """The absolute difference of two arrays of one shape."""
+    return smooth_l1_loss(x, target, reduction=reduction, beta=0, device=device)
+
+
+def smooth_l1_loss(
+    x: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0, device: str | None = None
+) -> Any:
+    """`l1_loss` less `beta / 2`, and for differences under `beta` their square over `2 * beta`."""
+    op = ops.SmoothL1Loss(reduction, real(beta, "smooth_l1_loss: beta", 0))
+    return _pair_loss(op, x, target, device)
 
 
 def mse_loss(x: Any, target: Any, *, reduction: str = "mean", device: str | None = None) -> Any:
@@ -94,16 +139,47 @@ def binary_cross_entropy(
 
 
 def binary_cross_entropy_with_logits(
-    x: Any, target: Any, *, reduction: str = "mean", device: str | None = None
+    x: Any,
+    target: Any,
+    *,
+    reduction: str = "mean",
+    pos_weight: Any = None,
+    device: str | None = None,
 ) -> Any:
-    """`binary_cross_entropy(sigmoid(x), target)`, exact for logits of any size."""
-    return _pair_loss(ops.BinaryCrossEntropyWithLogits(reduction), x, target, device)
+    """`binary_cross_entropy(sigmoid(x), target)`, exact for logits of any size.
+
+    `pos_weight` multiplies the positive examples' part: one number, or one for each class.
+    """
+    return _pair_loss(ops.BinaryCrossEntropyWithLogits(reduction), x, target, device, pos_weight)
 
 
-class CrossEntropyLoss(Module):
-    """`cross_entropy` as a module."""
-
+class _ClassLoss(Module):
     weight: Tensor | None
+
+    def __init__(
+        self, weight: Any = None, *, ignore_index: int = -100, reduction: str = "mean"
+    ) -> None:
+        self.register_buffer("weight", weight)
+        self.ignore_index, self.reduction = ignore_index, reduction
+
+    def _wrap(self, array: Any, inputs: tuple[Any, ...]) -> Any:
+        # Class numbers are checked on the host, so on a GPU they would only be read back.
+        return super()._wrap(array, inputs) if is_float(array.dtype) else array
+
+    def _options(self) -> dict[str, Any]:
+        weight = _on_any_device(self.weight)
+        return {"weight": weight, "ignore_index": self.ignore_index, "reduction": self.reduction}
+
+
+class NLLLoss(_ClassLoss):
+    """`nll_loss` as a module."""
+
+    def forward(self, x: Any, labels: Any) -> Any:
+        return nll_loss(x, labels, **self._options())
+
+
+class CrossEntropyLoss(_ClassLoss):
+    """`cross_entropy` as a module."""
 
     def __init__(
         self,
@@ -113,25 +189,12 @@ class CrossEntropyLoss(Module):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
-        self.register_buffer("weight", weight)
-        self.ignore_index, self.reduction = ignore_index, reduction
+        super().__init__(weight, ignore_index=ignore_index, reduction=reduction)
         self.label_smoothing = label_smoothing
 
-    def _wrap(self, array: Any, inputs: tuple[Any, ...]) -> Any:
-        # Class numbers are checked on the host, so on a GPU they would only be read back.
-        return super()._wrap(array, inputs) if is_float(array.dtype) else array
-
     def forward(self, logits: Any, labels: Any) -> Any:
-        weight: Any = self.weight
-        if weight is not None and not has_own_memory(weight.device):
-            weight = weight._data  # an array, which suits logits on any device
         return cross_entropy(
-            logits,
-            labels,
-            weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
+            logits, labels, label_smoothing=self.label_smoothing, **self._options()
         )
 
 
@@ -157,7 +220,33 @@ class BCELoss(_PairLoss):
     _function = binary_cross_entropy
 
 
-class BCEWithLogitsLoss(_PairLoss):
+class L1Loss(_PairLoss):
+    """`l1_loss` as a module."""
+
+    _function = l1_loss
+
+
+class SmoothL1Loss(Module):
+    """`smooth_l1_loss` as a module."""
+
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        self.reduction, self.beta = reduction, real(beta, "SmoothL1Loss: beta", 0)
+
+    def forward(self, x: Any, target: Any) -> Any:
+        return smooth_l1_loss(x, target, reduction=self.reduction, beta=self.beta)
+
+
+class BCEWithLogitsLoss(Module):
     """`binary_cross_entropy_with_logits` as a module."""
 
-    _function = binary_cross_entropy_with_logits
+    pos_weight: Tensor | None = None
+
+    def __init__(self, *, reduction: str = "mean", pos_weight: Any = None) -> None:
+        self.reduction = reduction
+        self.register_buffer("pos_weight", pos_weight)
+
+    def forward(self, x: Any, target: Any) -> Any:
+        weight = _on_any_device(self.pos_weight)
+        return binary_cross_entropy_with_logits(
+            x, target, reduction=self.reduction, pos_weight=weight
+        )

@@ -10,12 +10,21 @@ from typing import Any, Self
 import numpy as np
 
 from cenote.errors import ArgumentError, UnsupportedError
-from cenote.nn.files import load_weights, save_weights
+from cenote.nn.files import arrays_of, load_weights, save_weights
+from cenote.nn.habits import MODULE
 from cenote.nn.parameter import Parameter
-from cenote.nn.pytorch import Layout
+from cenote.nn.pytorch import (
+    COUNTER,
+    all_layouts,
+    convolution_layouts,
+    from_pytorch,
+    is_pytorchs,
+    to_pytorch,
+)
 from cenote.nn.state import install, matched
 from cenote.nn.summary import summarize
 from cenote.spec import is_float
+from cenote.support.habits import add_habits
 from cenote.tensor import Tensor, no_grad
 from cenote.tensor.arguments import resolve_dtype
 from cenote.tensor.core import check_device, relocate
@@ -50,6 +59,7 @@ class Module:
 
     _training = True
     _buffer_names: tuple[str, ...] = ()
+    _role = ""  # "convolution", "flatten" or "linear": the layers that PyTorch lays out otherwise
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
@@ -131,13 +141,9 @@ class Module:
                 if is_buffer or isinstance(member, Parameter):
                     yield _joined(path, name), member
 
-    def _reordered(self) -> Iterator[tuple[Tensor, Layout]]:
-        """The weights that this module knows to lie otherwise in PyTorch."""
-        return iter(())
-
-    def _layouts(self) -> dict[str, Layout]:
-        known = dict(pair for module in self.modules() for pair in module._reordered())
-        return {name: known[tensor] for name, tensor in self._tensors() if tensor in known}
+    def _counts_batches(self) -> bool:
+        """Whether PyTorch's form of this layer does."""
+        return False
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly inside this one, with their names."""
@@ -219,15 +225,23 @@ class Module:
         """The parameters and buffers by path. They are the module's own, not copies."""
         return dict(self._tensors())
 
+    def torch_state_dict(self) -> dict[str, Any]:
+        """Copies of the state as PyTorch's tensors, in its layouts, for its `load_state_dict`."""
+        counting = (path for path, layer in self._walk() if layer._counts_batches())
+        counters = {_joined(path, COUNTER): np.zeros((), np.int64) for path in counting}
+        return to_pytorch(arrays_of(self.state_dict()) | counters, all_layouts(self))
+
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> None:
-        """Copy in arrays or tensors of cenote's layouts. On any mismatch nothing changes.
+        """Copy in arrays or tensors, cenote's or PyTorch's. On any mismatch nothing changes.
 
         Without `strict`, missing and unexpected names are passed over. With `assign`, the module
         keeps the arrays instead of copying them, and the caller must not change them again.
         """
         targets = self.state_dict()
+        if isinstance(state_dict, Mapping) and is_pytorchs(state_dict, convolution_layouts(self)):
+            state_dict = from_pytorch(state_dict, all_layouts(self))
         install(targets, matched(targets, state_dict, strict=strict), assign=assign)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -236,7 +250,7 @@ class Module:
 
     def load(self, path: str | os.PathLike[str], strict: bool = True) -> Self:
         """Read a file from `save`, a checkpoint, or a PyTorch module's state as safetensors."""
-        load_weights(self.state_dict(), self._layouts(), path, strict=strict)
+        load_weights(self, path, strict=strict)
         return self
 
     def summary(self, *example: Any) -> str:
@@ -258,3 +272,6 @@ class Module:
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join(filter(None, [self.extra_repr(), *layers])).replace("\n", "\n  ")
         return f"{type(self).__name__}(\n  {body}\n)"
+
+
+add_habits(Module, MODULE)

@@ -48,6 +48,6 @@ class Parameter(Tensor):
         def __getattr__(self, name: str) -> Any:
             # Python comes here for a slot that is still empty, so drawn values cost no check.
             if name != "_data":
-                raise AttributeError(f"'Parameter' object has no attribute {name!r}")
+                return object.__getattribute__(self, name)  # which raises, with any hint
             self._data = self._draw()
             return self._data

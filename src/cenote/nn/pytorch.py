@@ -1,9 +1,17 @@
 """Weights between cenote's layouts and PyTorch's."""
 
+import sys
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from cenote.errors import UnsupportedError
+from cenote.nn.flattening import flattened_channels
+from cenote.runtime.arrays import as_array
 from cenote.spec import Array, Shape
+
+COUNTER = "num_batches_tracked"  # PyTorch's batch norm keeps one, and ours has no use for it
 
 
 class Layout(NamedTuple):
@@ -13,21 +21,71 @@ class Layout(NamedTuple):
     ours: Shape
     theirs: Shape
 
-    def from_pytorch(self, weight: Array) -> Array:
-        return weight.reshape(len(weight), self.channels, -1).swapaxes(1, 2).reshape(self.ours)
-
 
 Layouts: TypeAlias = Mapping[str, Layout]
 
 
-def from_pytorch(arrays: Mapping[str, Array], layouts: Layouts) -> dict[str, Array]:
+def convolution_layouts(module: Any) -> dict[str, Layout]:
+    layouts = {}
+    for path, layer in module._walk():
+        if layer._role == "convolution":
+            rows, *kernel, channels = shape = layer.weight.shape
+            layouts[f"{path}.weight".lstrip(".")] = Layout(
+                channels, shape, (rows, channels, *kernel)
+            )
+    return layouts
+
+
+def all_layouts(module: Any) -> dict[str, Layout]:
+    """Also of the linear layers that read a flattened image."""
+    layouts, channels = convolution_layouts(module), flattened_channels(module)
+    for name, tensor in module.state_dict().items():
+        if id(tensor) in channels:
+            layouts[name] = Layout(channels[id(tensor)], tensor.shape, tensor.shape)
+    return layouts
+
+
+def _is_torch(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_pytorchs(state: Mapping[str, Any], layouts: Layouts) -> bool:
+    """By the shape of a convolution's weight or, if none can tell, by what else the state holds."""
+    for name, (_, ours, theirs) in layouts.items():
+        shape = tuple(getattr(state.get(name), "shape", ()))
+        if ours != theirs and shape in (ours, theirs):
+            return shape == theirs
+    return any(_is_torch(value) or str(name).endswith(COUNTER) for name, value in state.items())
+
+
+def from_pytorch(state: Mapping[str, Any], layouts: Layouts) -> dict[str, Any]:
     """PyTorch's state in cenote's layouts. What does not fit is left to be reported."""
-    converted = {n: x for n, x in arrays.items() if n.rpartition(".")[2] != "num_batches_tracked"}
-    for name, layout in layouts.items():
-        if (weight := arrays.get(name)) is None:
-            continue
-        if weight.shape == layout.theirs:
-            converted[name] = layout.from_pytorch(weight)
+    converted = {
+        name: value.detach().cpu() if _is_torch(value) else value
+        for name, value in state.items()
+        if str(name).rpartition(".")[2] != COUNTER
+    }
+    for name in layouts.keys() & converted.keys():
+        weight, (channels, ours, theirs) = as_array(converted[name], name), layouts[name]
+        if weight.shape == theirs:
+            converted[name] = weight.reshape(len(weight), channels, -1).swapaxes(1, 2).reshape(ours)
         elif weight.ndim > 2:
-            converted[name] = weight.transpose(0, *range(2, weight.ndim), 1)
+            converted[name] = np.moveaxis(weight, 1, -1)
     return converted
+
+
+def to_pytorch(arrays: Mapping[str, Array], layouts: Layouts) -> dict[str, Any]:
+    try:
+        import torch
+    except ImportError:
+        raise UnsupportedError("torch_state_dict needs PyTorch; run pip install torch") from None
+    state = {}
+    for name, array in arrays.items():
+        if name in layouts:
+            channels, _, theirs = layouts[name]
+            array = array.reshape(len(array), -1, channels).swapaxes(1, 2).reshape(theirs)
+        if array.dtype.name == "bfloat16":  # PyTorch reads no such array, but it reads the bits
+            state[name] = torch.from_numpy(array.copy().view(np.int16)).view(torch.bfloat16)
+        else:
+            state[name] = torch.from_numpy(array.copy())
+    return state

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cenote.ops.activation import Clip, Relu, Sigmoid, Softplus
-from cenote.ops.arithmetic import Abs, Exp, Log
+from cenote.ops.arithmetic import Abs, Exp, Log, Sign
 from cenote.ops.base import Op
+from cenote.ops.elementwise import broadcast
+from cenote.ops.logic import Copy
 from cenote.ops.softmax import LogSoftmax
 from cenote.spec import INT64, Array, Spec, is_float
 
@@ -44,78 +46,121 @@ class Loss(Op):
 
 @dataclass(frozen=True)
 class PairLoss(Loss):
-    """A loss for each element and its target. Subclasses give it in NumPy and in terms."""
+    """A loss for each element and its target. Subclasses give it in NumPy and in terms.
 
-    def function(self, x: Array, target: Array) -> Any:
+    Any further operands are weights that broadcast to the input, and have no gradient.
+    """
+
+    def function(self, x: Array, target: Array, *weights: Array) -> Any:
         raise NotImplementedError
 
-    def losses(self, x: Term, target: Term) -> Term:
+    def losses(self, x: Term, target: Term, *weights: Term) -> Term:
         raise NotImplementedError
 
-    def slopes(self, x: Term, target: Term) -> tuple[Term, Term]:
+    def slopes(self, x: Term, target: Term, *weights: Term) -> tuple[Term, Term]:
         raise NotImplementedError
 
-    def infer(self, x: Spec, target: Spec) -> Spec:
+    def infer(self, x: Spec, target: Spec, *weights: Spec) -> Spec:
+        for weight in weights:
+            self.require(
+                broadcast(self, [x.shape, weight.shape]) == x.shape,
+                f"the input has shape {x.shape} and pos_weight {weight.shape}; give one a class",
+            )
         self.require(
             x.shape == target.shape,
             f"the input has shape {x.shape} and the target {target.shape}; reshape one to match",
         )
-        return self._result(Spec(x.shape, self.common_dtype(x, target)))
+        return self._result(Spec(x.shape, self.common_dtype(x, target, *weights)))
 
-    def reference(self, x: Array, target: Array) -> Any:
-        losses = self.function(x.astype(np.float64), target.astype(np.float64))
+    def reference(self, x: Array, *others: Array) -> Any:
+        losses = self.function(*(array.astype(np.float64) for array in (x, *others)))
         return self._reduce_array(losses, x.size)
 
-    def expand(self, x: Term, target: Term) -> Sequence[Term]:
-        return (self._reduce(self.losses(x, target), x.spec.size),)
+    def expand(self, x: Term, *others: Term) -> Sequence[Term]:
+        return (self._reduce(self.losses(x, *others), x.spec.size),)
 
-    def gradient(self, dy: Term, y: Term, x: Term, target: Term) -> Sequence[Term]:
+    def gradient(
+        self, dy: Term, y: Term, x: Term, target: Term, *weights: Term
+    ) -> Sequence[Term | None]:
         share = self._averaged(dy, x.spec.size)
-        return [slope * share for slope in self.slopes(x, target)]
+        return [
+            *(slope * share for slope in self.slopes(x, target, *weights)),
+            *[None] * len(weights),
+        ]
 
 
 @dataclass(frozen=True)
 class MseLoss(PairLoss):
-    def function(self, x: Array, target: Array) -> Any:
+    def function(self, x: Array, target: Array, *weights: Array) -> Any:
         return (x - target) ** 2
 
-    def losses(self, x: Term, target: Term) -> Term:
+    def losses(self, x: Term, target: Term, *weights: Term) -> Term:
         error = x - target
         return error * error
 
-    def slopes(self, x: Term, target: Term) -> tuple[Term, Term]:
+    def slopes(self, x: Term, target: Term, *weights: Term) -> tuple[Term, Term]:
         return (x - target) * 2, (target - x) * 2
+
+
+@dataclass(frozen=True)
+class SmoothL1Loss(PairLoss):
+    """The error's magnitude, rounded off to a parabola within `beta` of 0."""
+
+    beta: float = 1.0
+
+    def function(self, x: Array, target: Array, *weights: Array) -> Any:
+        size = np.abs(x - target)
+        return np.where(size < self.beta, size * size / (2 * self.beta), size - self.beta / 2)
+
+    def losses(self, x: Term, target: Term, *weights: Term) -> Term:
+        size = (x - target).apply(Abs())
+        if not self.beta:
+            return size
+        return (size * size * (0.5 / self.beta)).where(size < self.beta, size - self.beta / 2)
+
+    def slopes(self, x: Term, target: Term, *weights: Term) -> tuple[Term, Term]:
+        error = x - target
+        slope = (error / self.beta).apply(Clip(-1.0, 1.0)) if self.beta else error.apply(Sign())
+        return slope, -slope
 
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(PairLoss):
     """As in PyTorch, a logarithm stops at -100 and the slope's divisor at 1e-12."""
 
-    def function(self, x: Array, target: Array) -> Any:
+    def function(self, x: Array, target: Array, *weights: Array) -> Any:
         yes, no = np.maximum(np.log(x), -100), np.maximum(np.log1p(-x), -100)
         return -(target * yes + (1 - target) * no)
 
     def _logarithms(self, x: Term) -> list[Term]:
         return [p.apply(Log()).apply(Clip(-100.0)) for p in (x, 1 - x)]
 
-    def losses(self, x: Term, target: Term) -> Term:
+    def losses(self, x: Term, target: Term, *weights: Term) -> Term:
         yes, no = self._logarithms(x)
         return (target - 1) * no - target * yes
 
-    def slopes(self, x: Term, target: Term) -> tuple[Term, Term]:
+    def slopes(self, x: Term, target: Term, *weights: Term) -> tuple[Term, Term]:
         yes, no = self._logarithms(x)
         return (x - target) / (x * (1 - x)).apply(Clip(1e-12)), no - yes
 
 
 @dataclass(frozen=True)
 class BinaryCrossEntropyWithLogits(PairLoss):
-    def function(self, x: Array, target: Array) -> Any:
-        return target * np.logaddexp(-x, 0) + (1 - target) * np.logaddexp(x, 0)
+    """A weight, if there is one, is that of the positive examples."""
 
-    def losses(self, x: Term, target: Term) -> Term:
+    def function(self, x: Array, target: Array, *weights: Array) -> Any:
+        positive = target * weights[0] if weights else target
+        return positive * np.logaddexp(-x, 0) + (1 - target) * np.logaddexp(x, 0)
+
+    def losses(self, x: Term, target: Term, *weights: Term) -> Term:
+        if weights:
+            return target * weights[0] * (-x).apply(Softplus()) + (1 - target) * x.apply(Softplus())
         return x.apply(Relu()) - x * target + (-x.apply(Abs())).apply(Softplus())
 
-    def slopes(self, x: Term, target: Term) -> tuple[Term, Term]:
+    def slopes(self, x: Term, target: Term, *weights: Term) -> tuple[Term, Term]:
+        if weights:
+            d_x = (1 - target) * x.apply(Sigmoid()) - target * weights[0] * (-x).apply(Sigmoid())
+            return d_x, weights[0] * (-x).apply(Softplus()) - x.apply(Softplus())
         return x.apply(Sigmoid()) - target, -x
 
 
@@ -127,6 +172,9 @@ class CrossEntropy(Loss):
     """
 
     smoothing: float = 0.0
+
+    def _logarithm(self, ndim: int) -> Op:
+        return LogSoftmax(ndim - 1)
 
     def infer(self, logits: Spec, target: Spec, weight: Spec | None = None) -> Spec:
         self.require(
@@ -144,7 +192,7 @@ class CrossEntropy(Loss):
         weights = 1.0 if weight is None else weight.astype(np.float64)
         counted = 1.0 if is_soft else hot.sum(-1, keepdims=True)
         wanted = weights * ((1 - self.smoothing) * hot + counted * self.smoothing / classes)
-        logarithms = LogSoftmax(logits.ndim - 1).reference(logits)
+        logarithms = self._logarithm(logits.ndim).reference(logits)
         losses = -np.where(wanted == 0, 0, wanted * logarithms).sum(-1)
         return self._reduce_array(losses, losses.size if is_soft else (hot * weights).sum())
 
@@ -165,7 +213,8 @@ class CrossEntropy(Loss):
     def expand(self, logits: Term, target: Term, weight: Term | None = None) -> Sequence[Term]:
         last = logits.ndim - 1
         wanted, count = self._wanted(logits, target, weight)
-        terms = logits.lift(0).where(wanted.equals(0), -wanted * logits.apply(LogSoftmax(last)))
+        logarithms = logits.apply(self._logarithm(logits.ndim))
+        terms = logits.lift(0).where(wanted.equals(0), -wanted * logarithms)
         return (self._reduce(terms.sum([last]).reshape(logits.shape[:-1]), count),)
 
     def gradient(
@@ -184,3 +233,19 @@ class CrossEntropy(Loss):
         d_target = d_target if weight is None else d_target * weight
         gradients = [d_logits, None if target.dtype == INT64 else d_target]
         return gradients if weight is None else [*gradients, None]
+
+
+@dataclass(frozen=True)
+class NllLoss(CrossEntropy):
+    """For labels, and an input that is the logarithms of probabilities already."""
+
+    def _logarithm(self, ndim: int) -> Op:
+        return Copy()
+
+    def gradient(
+        self, dy: Term, y: Term, logits: Term, target: Term, weight: Term | None = None
+    ) -> Sequence[Term | None]:
+        wanted, count = self._wanted(logits, target, weight)
+        share = self._averaged(dy.reshape((*dy.shape, 1)), count)
+        d_logits = dy.lift(0).where(wanted.equals(0), -wanted * share)
+        return [d_logits, None] if weight is None else [d_logits, None, None]

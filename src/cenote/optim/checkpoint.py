@@ -44,7 +44,7 @@ def save_checkpoint(
             {**g, "params": [names[x] for x in g["params"]]} for g in optimizer.param_groups
         ],
         "steps": {names[parameter]: kept.steps for parameter, kept in optimizer._states.items()},
-        "schedule": schedule and {"kind": type(schedule).__name__, "steps": schedule._steps},
+        "schedule": schedule and _schedule_record(schedule),
         "random": str(stream.state),  # as text, since other JSON readers stop at 53 bits
         "extra": dict(extra or {}),
     }
@@ -72,7 +72,7 @@ def load_checkpoint(
         record = json.loads(metadata[_RECORD_KEY])
         settings = _settings(record, optimizer, names)
         states = _states(record, arrays, {name: x for x, name in names.items()})
-        steps = _schedule_steps(record, schedule)
+        progress = _schedule_state(record, schedule)
         random, extra = int(record["random"]), dict(record["extra"])
     except ArgumentError as error:
         raise FileError(f"{shown}: {error}") from None
@@ -84,7 +84,7 @@ def load_checkpoint(
     optimizer._states.clear()
     optimizer._states.update(states)
     if schedule is not None:
-        schedule._steps = steps
+        vars(schedule).update(progress)
     stream.state = random
     return extra
 
@@ -149,11 +149,17 @@ def _states(
     return states
 
 
-def _schedule_steps(record: dict[str, Any], schedule: Schedule | None) -> int:
+def _schedule_record(schedule: Schedule) -> dict[str, Any]:
+    remembered = {name: getattr(schedule, name) for name in schedule._remembered}
+    return {"kind": type(schedule).__name__, "steps": schedule._steps, **remembered}
+
+
+def _schedule_state(record: dict[str, Any], schedule: Schedule | None) -> dict[str, Any]:
     saved = record["schedule"] or {"kind": None, "steps": 0}
     given = schedule and type(schedule).__name__
     if saved["kind"] != given:
         raise ArgumentError(
             f"it was saved with schedule={saved['kind']}, not {given}; pass the same kind"
         )
-    return int(saved["steps"])
+    remembered = {name: saved[name] for name in (schedule._remembered if schedule else ())}
+    return {"_steps": int(saved["steps"]), **remembered}

@@ -11,9 +11,14 @@ from cenote.backends.registry import place
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.optim.updates import Rule, update
 from cenote.spec import Array, DType
+from cenote.support.habits import add_habits
 from cenote.tensor import Tensor
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+CHECKPOINT_HABITS = {
+    "state_dict": "cenote.save_checkpoint(path, module, optimizer, schedule)",
+    "load_state_dict": "cenote.load_checkpoint(path, module, optimizer, schedule)",
+}
 
 
 @dataclass
@@ -133,3 +138,6 @@ class Optimizer:
             for group in self.param_groups
         )
         return f"{type(self).__name__}({'; '.join(groups)})"
+
+
+add_habits(Optimizer, CHECKPOINT_HABITS)

@@ -21,7 +21,7 @@ from cenote.tensor.dispatch import apply
 _ACTIVATIONS = [
     name
     for name in functional.activation.__all__
-    if name != "clip" and not name.endswith(("_", "softmax"))
+    if name not in ("clip", "prelu") and not name.endswith(("_", "softmax"))
 ]
 
 

@@ -15,6 +15,8 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+from cenote.support.habits import hinting
+
 # The holder may be waiting for a module that this thread imports.
 _PATIENCE_SECONDS = 10
 
@@ -67,6 +69,8 @@ def lazily(
     homes = {name: home for home, name in imports if name != "*"}
     starred = [home for home, name in imports if name == "*"]
 
+    refuse = hinting(package, habits)
+
     def names() -> list[str]:
         return sorted([*homes, *(n for home in starred for n in import_in_turn(home).__all__)])
 
@@ -80,8 +84,7 @@ def lazily(
         if not home and is_plain and not importlib.util.find_spec(f"{package}.{name}"):
             home = next((home for home in starred if name in import_in_turn(home).__all__), None)
         if not home:
-            hint = f"; use {habits[name]}" if name in habits else ""
-            raise AttributeError(f"module {package!r} has no attribute {name!r}{hint}")
+            refuse(name)
         return vars(module).setdefault(name, getattr(import_in_turn(home), name))
 
     return find, names

@@ -10,6 +10,64 @@ from cenote.spec import Shape
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "start_dim": "start_axis", "end_dim": "end_axis"}
+# PyTorch's methods of a tensor `x` that are spelled otherwise.
+HABITS = {
+    **{
+        name: f"x {sign} y" for name, sign in zip(("add", "sub", "mul", "div"), "+-*/", strict=True)
+    },
+    **{
+        f"{name}_": f"x {sign}= y"
+        for name, sign in zip(("add", "sub", "mul", "div"), "+-*/", strict=True)
+    },
+    **{
+        name: f"x {sign} y"
+        for name, sign in {
+            "eq": "==",
+            "ne": "!=",
+            "lt": "<",
+            "le": "<=",
+            "gt": ">",
+            "ge": ">=",
+        }.items()
+    },
+    **{
+        name: f"x.astype({dtype!r})"
+        for name, dtype in {
+            "bool": "bool",
+            "double": "float64",
+            "half": "float16",
+            "int": "int32",
+        }.items()
+    },
+    **{name: f"cenote.{name}(x, ...)" for name in ("log_softmax", "maximum", "minimum")},
+    **{name: f"nn.init.{name}(x, ...)" for name in ("normal_", "uniform_")},
+    **dict.fromkeys(("bmm", "matmul", "mm"), "x @ y"),
+    **dict.fromkeys(("reshape_as", "view_as"), "x.reshape(y.shape)"),
+    **dict.fromkeys(("type", "type_as"), "x.astype(dtype)"),
+    "amax": "x.max(axis)",
+    "amin": "x.min(axis)",
+    "clamp_": "x.copy_(x.clamp(min, max))",
+    "clamp_max": "x.clamp(max=...)",
+    "clamp_min": "x.clamp(min=...)",
+    "clip": "x.clamp(min, max)",
+    "cuda": "x.to('gpu')",
+    "dim": "x.ndim",
+    "expand": "x.broadcast_to(shape)",
+    "expand_as": "x.broadcast_to(y.shape)",
+    "index_select": "x[indices], or x[:, indices]",
+    "masked_fill": "cenote.where(mask, value, x)",
+    "narrow": "a slice, such as x[:, start:stop]",
+    "neg": "-x",
+    "new_zeros": "cenote.zeros_like(x), or cenote.Tensor(numpy.zeros(...))",
+    "norm": "x.square().sum().sqrt()",
+    "relu_": "cenote.relu_(x)",
+    "repeat": "x.broadcast_to(shape), or cenote.concat([x] * n, axis)",
+    "rsqrt": "1 / x.sqrt()",
+    "sort": "x.topk(x.shape[-1], largest=False)",
+    "t": "x.T",
+    "unbind": "tuple(x), or x.split(1, axis)",
+    "where": "cenote.where(condition, x, y)",
+}
 
 
 def takes_dim(function: _Function) -> _Function:

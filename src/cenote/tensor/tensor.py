@@ -15,6 +15,7 @@ from cenote.ops.indexing import ArgMax, TopK
 from cenote.ops.normalization import Moments
 from cenote.ops.softmax import Softmax
 from cenote.spec import BOOL, FLOAT32, INT64, Array, Spec
+from cenote.support.habits import add_habits
 from cenote.tensor.arguments import (
     Axes,
     integers,
@@ -34,7 +35,7 @@ from cenote.tensor.numbers import real, whole
 from cenote.tensor.numpy_functions import after_ufunc, call
 from cenote.tensor.pieces import piece, warn_if_piece
 from cenote.tensor.products import matmul
-from cenote.tensor.spellings import takes_dim
+from cenote.tensor.spellings import HABITS, takes_dim
 
 _Operator = Callable[["Tensor", Any], "Tensor"]
 
@@ -456,3 +457,6 @@ class Tensor(TensorCore):
         values = self.detach()
         is_least = (values == values.min(axis, keepdims=True)) | (values != values)
         return is_least.astype(INT64).argmax(axis, keepdims)
+
+
+add_habits(Tensor, HABITS)

@@ -11,7 +11,7 @@ from cenote import nn
 from cenote.errors import ArgumentError, FileError
 from cenote.io import safetensors
 from cenote.nn import files, state
-from cenote.nn.pytorch import from_pytorch
+from cenote.nn.pytorch import convolution_layouts, from_pytorch
 from cenote.spec import FLOAT32
 from cenote.tensor.numbers import whole
 from cenote.zoo.alexnet import AlexNet
@@ -116,7 +116,7 @@ def _fit(
     module = build(entry, num_classes or stored_classes or _IMAGENET_CLASSES, **options)
     wanted = module.state_dict()
     if not is_native:
-        arrays = from_pytorch(arrays, module._layouts())
+        arrays = from_pytorch(arrays, convolution_layouts(module))
     if num_classes not in (None, stored_classes):
         arrays = {key: array for key, array in arrays.items() if key not in head}
         wanted = {key: tensor for key, tensor in wanted.items() if key not in head}

@@ -8,7 +8,15 @@ from cenote.ops import loss
 from cenote.ops.activation import Relu
 from cenote.ops.fused import Reduced
 from cenote.ops.indexing import ArgMax, ArgMin, TopK
-from cenote.ops.normalization import BatchNorm, BatchNormTraining, LocalResponseNorm, Moments
+from cenote.ops.normalization import (
+    BatchNorm,
+    BatchNormTraining,
+    GroupNorm,
+    LayerNorm,
+    LayerNormGrad,
+    LocalResponseNorm,
+    Moments,
+)
 from cenote.ops.reduction import Max, Mean, Min, Prod, Sum
 from cenote.ops.softmax import LogSoftmax, Softmax
 from cenote.selftest.cases.table import Cases, case, makes
@@ -76,19 +84,34 @@ def _batch_norm(kind: Any, rng: Rng, dtype: str) -> Cases:
     yield case(op, between(rng, -1, 3, SHAPE, dtype), *vectors)
 
 
+@makes(LayerNorm, LayerNormGrad)
+def _layer_norm(kind: Any, rng: Rng, dtype: str) -> Cases:
+    for shape in (SHAPE, (5, 3), (3, 131)):
+        x, dy = between(rng, -1, 3, (2, *shape), dtype)
+        scale, bias = between(rng, 0.5, 2, (2, shape[-1]), dtype)
+        yield case(kind(), *((x, scale, bias) if kind is LayerNorm else (dy, x, scale)))
+
+
+@makes(GroupNorm)
+def _group_norm(kind: Any, rng: Rng, dtype: str) -> Cases:
+    for groups in (1, 3, 18):
+        vectors = between(rng, 0.5, 2, (2, 18), dtype)
+        yield case(kind(groups), between(rng, -1, 3, (2, 5, 7, 18), dtype), *vectors)
+
+
 @makes(LocalResponseNorm)
 def _local_response_norm(kind: Any, rng: Rng, dtype: str) -> Cases:
     for axis, size in ((2, 5), (1, 4)):
         yield case(kind(axis, size, alpha=0.5), random_array(rng, SHAPE, dtype))
 
 
-@makes(loss.MseLoss, loss.BinaryCrossEntropy, loss.BinaryCrossEntropyWithLogits)
+@makes(loss.MseLoss, loss.SmoothL1Loss, loss.BinaryCrossEntropy, loss.BinaryCrossEntropyWithLogits)
 def _pair_loss(kind: Any, rng: Rng, dtype: str) -> Cases:
     for reduction in ("mean", "none"):
         yield case(kind(reduction), *between(rng, 0.02, 0.98, (2, *SHAPE), dtype))
 
 
-@makes(loss.CrossEntropy)
+@makes(loss.CrossEntropy, loss.NllLoss)
 def _cross_entropy(kind: Any, rng: Rng, dtype: str) -> Cases:
     logits, labels = random_array(rng, (7, 19), dtype), rng.integers(-1, 19, 7)
     yield case(kind(), logits, labels)
