@@ -143,7 +143,8 @@ def lowest(*arguments):
         draft.rename(folder)
     paths = [str(folder), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    run("pytest", *(arguments or WHOLE_SUITE))
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # the hidden, newer versions list plugins
+    run("pytest", "-p", "xdist", *(arguments or WHOLE_SUITE))
 
 
 def format_code():
