@@ -30,7 +30,8 @@ class Parcel(Generic[T]):
         if self._packed is None:
             return cast("T", self._content)
         with _unpacking:
-            content = _kept.get(self._name) or _kept.put(self._name, pickle.loads(self._packed))
+            if (content := _kept.get(self._name)) is None:
+                content = _kept.put(self._name, pickle.loads(self._packed))
         return cast("T", content)
 
     def __reduce__(self) -> tuple[object, ...]:
