@@ -224,7 +224,7 @@ X = da.ones((1, 8, 2), chunks=2, dtype=np.float32)
     [
         (lambda: cenote.max_pool(X[:, X[0, :, 0] > 0], 2), "compute_chunk_sizes"),
         (lambda: cenote.max_pool(X.astype(complex), 2), "complex"),
-        (lambda: cenote.max_pool(da.ma.masked_equal(X, 0), 2), "masked"),
+        (lambda: cenote.sliding_windows(da.ma.masked_equal(X, 0), 2), "masked"),
         (lambda: cenote.max_pool(X, 2, out=np.empty((1, 4, 2))), "store"),
         (lambda: cenote.max_pool(X, 2, device="abacus"), "abacus"),
         (lambda: cenote.max_unpool(X, X, 2), "indices"),

@@ -1,4 +1,3 @@
-import struct
 import tracemalloc
 import zlib
 from pathlib import Path
@@ -17,10 +16,7 @@ X = np.random.default_rng(0).integers(0, 255, (13, 22, 17), np.uint8)
 ALL = (0, 1, 2)
 
 
-@pytest.fixture(autouse=True)
-def _small_tiles_in_a_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(streaming, "TILE_BYTES", 4000)
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("small_tiles_in_a_folder")
 
 
 def save(name, x, chunks=(7, 9, 10), **options):
@@ -155,39 +151,22 @@ def test_a_colour_profile_is_kept(suffix):
         assert "icc_profile" not in image.info
 
 
-def save_tiff(x):
-    """Pillow writes few types, so this is a TIFF by hand: one strip, after its tags."""
-    height, width, channels = np.atleast_3d(x).shape
-    tags = {256: width, 257: height, 258: 8 * x.itemsize, 262: min(channels, 2), 273: 200}
-    tags |= {277: channels, 278: height, 279: x.nbytes, 339: " uif".index(x.dtype.kind)}
-    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
-    header = struct.pack("<2sHIH", b"II", 42, 8, len(tags)) + entries
-    Path("in.tif").write_bytes(header.ljust(200, b"\0") + x.tobytes())
-
-
-@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4"])
-def test_a_tiffs_integers_keep_their_sign(dtype):
-    save_tiff(x := np.array([[np.iinfo(dtype).min, 1, np.iinfo(dtype).max]], dtype))
-    pool("in.tif out.npy --max --kernel 1 --device reference")
-    assert load("out.npy").tolist() == x.tolist()
-
-
-def test_pixels_that_pillow_cannot_read_exactly_are_refused():
-    def refusal(name):
-        result = invoke("pool", name, "out.npy", "--max", "--kernel", 1)
-        assert result.exit_code == 1
-        return result.stderr
-
-    save_tiff(np.ones((2, 2, 3), np.uint16))
-    assert "16 bits" in refusal("in.tif")
-    save_tiff(np.ones((2, 2), np.float64))
-    assert "float64" in refusal("in.tif")
+def test_colours_that_pillow_cannot_read_exactly_are_refused():
     Image.new("RGB", (1, 1)).save("in.png")
     png = bytearray(Path("in.png").read_bytes())
     png[24] = 16  # the header's depth, and then its checksum
     png[29:33] = zlib.crc32(png[12:29]).to_bytes(4)
     Path("in.png").write_bytes(png)
-    assert "16 bits" in refusal("in.png")
+    assert "16 bits" in invoke("pool", "in.png", "out.npy", "--max", "--kernel", 1).stderr
+
+
+def test_a_transparent_grey_is_not_data():
+    Image.fromarray(np.array([[300, 500, 9, 9], [700, 9, 9, 9]], "uint16")).save(
+        "in.png", transparency=9
+    )
+    pool("in.png out.png --avg --kernel 2 --device reference")
+    with Image.open("out.png") as image:
+        assert (np.asarray(image).tolist(), image.info["transparency"]) == ([[500, 9]], 9)
 
 
 def test_a_photo_is_turned_upright():
@@ -230,6 +209,16 @@ def contents(folder):
         ("in.npy out.npy --max --kernel 2 --padding full", "padding"),
         ("in.npy out.npy --max --kernel 2 --levels 9", "use 3 at most"),
         ("in.npy out.png --max --kernel 2", "PNG cannot hold"),
+        ("in.npy out.npy --max", "--kernel 2"),
+        ("in.npy out.nc --max --kernel 2", "only read"),
+        ("in.npy out.npy --max --kernel 2 --axes y,x", "have no names"),
+        ("in.npy out.ome.zarr --levels 1 --axes lat", "use 'z', 'y', 'x'"),
+        ("in.npy out.npy --max --kernel 2 --nodata -1", "no uint8 value"),
+        ("in.npy out.npy --max --kernel 2 --nodata null", "not a number"),
+        ("in.npy out.npy --max --kernel 2 --min-count 9", "give nodata"),
+        ("in.npy out.npy --max --kernel 2 --ties first", "give --mode"),
+        ("in.npy out.npy --mode --kernel 2 --ties last", "no rule"),
+        ("in.npy:x out.npy --max --kernel 2", "one array"),
         ("in.npy out.txt --max --kernel 2", "no known format"),
         ("in.npy in.npy --max --kernel 2", "would change in.npy"),
         ("in.npy nowhere/out.npy --max --kernel 2", "cannot write"),

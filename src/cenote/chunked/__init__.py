@@ -15,12 +15,12 @@ def is_lazy(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
-def check_lazy(x: Any, name: str) -> Any:
+def check_lazy(x: Any, name: str, masked: bool = False) -> Any:
     """The Dask array itself, if its sizes are known and its chunks are arrays of numbers."""
     if any(size != size for size in x.shape):
         raise ArgumentError(
             f"{name} is a Dask array of shape {x.shape}, with unknown sizes; "
             f"pass {name}.compute_chunk_sizes()"
         )
-    as_array(x._meta, name)
+    as_array(x._meta, name, masked)
     return x

@@ -1,6 +1,6 @@
 """What a task does with its block. Tasks run side by side, so each keeps to one thread."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from cenote.errors import ArgumentError
 from cenote.ops import Op
 from cenote.ops.convolution import Convolution
 from cenote.ops.pooling import MaxPoolWithIndices, MaxUnpool, Pool
-from cenote.runtime.arrays import dense
+from cenote.runtime.arrays import as_array, dense
 from cenote.runtime.eager import compile_op
 from cenote.spec import INT64, Array, Spec
 from cenote.window import Axis, Part, Window
@@ -18,8 +18,12 @@ from cenote.window.parts import Gathered, in_whole_plane
 
 
 def _run(op: Op, device: str, *inputs: Array) -> Sequence[Array]:
-    arrays = [dense(np.asarray(x)) for x in inputs]
+    arrays = [dense(as_array(x, "a chunk")) for x in inputs]
     return compile_op(op, tuple(map(Spec.of, arrays)), device, 1).run(arrays)
+
+
+def on_this_thread(device: str) -> Callable[[Op, Array], Sequence[Array]]:
+    return lambda op, x: _run(op, device, x)
 
 
 def pool_block(

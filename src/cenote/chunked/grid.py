@@ -17,6 +17,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from cenote.chunked.rereading import second_key, second_reading
+from cenote.io.volume import within
+from cenote.runtime.arrays import as_array
 from cenote.spec import Array, DType, Shape
 from cenote.window.chunks import overlaps
 
@@ -64,8 +66,8 @@ class Grid:
             held = [slice(e[i], e[i + 1]) for e, i in zip(edges, chunk, strict=True)]
             if held != list(cells):  # cut where the chunk is, so that only the halo travels
                 whole = piece if choice is main else self._for_halo(x, piece)
-                piece = self.add("piece", getitem, whole, _within(cells, held))
-            places.append(_within(cells, box))
+                piece = self.add("piece", getitem, whole, within(cells, held))
+            places.append(within(cells, box))
             pieces.append(piece)
         if len(pieces) == 1:
             return pieces[0]
@@ -103,13 +105,8 @@ class Grid:
         return arrays
 
 
-def _within(cells: Sequence[slice], outer: Sequence[slice]) -> tuple[slice, ...]:
-    pairs = zip(cells, outer, strict=True)
-    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)
-
-
 def _join(shape: Shape, places: Sequence[tuple[slice, ...]], *pieces: Array) -> Array:
     joined = np.empty(shape, pieces[0].dtype)
     for place, piece in zip(places, pieces, strict=True):
-        joined[place] = piece
+        joined[place] = as_array(piece, "a chunk")
     return joined

@@ -47,11 +47,11 @@ def pool(op: Pool, x: Any, device: str) -> list[Any]:
     summing = SumPool(op.window, op.axes, op.skip_nan)
     (total,) = _pool(summing, x if exact else x.astype(FLOAT64), long, device)
     if isinstance(op, AvgPool):
-        divisors = op.divisor or _divisors(op, total)
+        counts = op.divisor or divisors(op, total)
         if op.skip_nan and op.divisor is None and is_float(x.dtype):
-            divisors = divisors - _pool(summing, da.isnan(x), long, device)[0]
-            divisors = da.where(divisors == 0, np.nan, divisors)
-        total = total / divisors
+            counts = counts - _pool(summing, da.isnan(x), long, device)[0]
+            counts = da.where(counts == 0, np.nan, counts)
+        total = total / counts
     return [total.astype(spec.dtype)]
 
 
@@ -97,7 +97,7 @@ def _combine(op: Pool, *partials: Sequence[Array]) -> list[Array]:
         return [functools.reduce(function, (values for (values,) in partials))]
 
 
-def _divisors(op: AvgPool, total: Any) -> Any:
+def divisors(op: AvgPool, total: Any) -> Any:
     """`op.divisors`, lazily: the table is as large as a plane of the result."""
     factors = []
     for index, axis in zip(op.axes, op.window, strict=True):

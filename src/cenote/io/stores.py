@@ -2,67 +2,164 @@
 
 import contextlib
 import itertools
+import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from cenote.errors import FileError, UnsupportedError
-from cenote.spec import Shape, Spec
+import numpy as np
+
+from cenote.errors import CenoteError, FileError
+from cenote.io import netcdf, ome
+from cenote.io.description import CHANNEL, SPACE, Description
+from cenote.io.extras import require
+from cenote.io.packing import Packing, attributes_of
+from cenote.io.volume import Level, Volume
 from cenote.support.files import drafting
 
 # The attribute that marks a group as a pyramid of ours, which a later one may replace.
 _PYRAMID = "cenote_pyramid"
+# Along each axis of space, the cells that are looked at to set a channel's contrast.
+_GLIMPSE = 256
 
 
 def _zarr() -> Any:
-    try:
-        import zarr
-    except ImportError as error:
-        raise UnsupportedError(
-            "Zarr stores need the zarr package; install it with: pip install 'cenote[dask]'"
-        ) from error
-    return zarr
+    return require("zarr", "Zarr", "dask")
 
 
 def is_store(path: Path) -> bool:
     return any(os.path.isfile(path / name) for name in ("zarr.json", ".zarray", ".zgroup"))
 
 
-def open_array(path: Path) -> Any:
+def _volume(array: Any) -> Volume:
+    return Volume(array.shape, array.dtype, array.chunks, array.__getitem__, array.__setitem__)
+
+
+def open_array(path: Path) -> Volume:
+    """An array, or the finest level of an OME-Zarr image."""
     zarr = _zarr()
     if not is_store(path):
         raise FileError(f"{path} is not a Zarr store; name a folder that holds a Zarr array")
     node = zarr.open(path, mode="r")
     if isinstance(node, zarr.Group):
-        names = sorted(node.keys())
+        return _open_image(path, node)
+    volume, place = _volume(node), Path(os.path.abspath(path))
+    group: Any = {}
+    if is_store(place.parent):
+        group = zarr.open_group(place.parent, mode="r", use_consolidated=False)
+        if "multiscales" in (metadata := ome.metadata_of(group)):
+            with contextlib.suppress(CenoteError, KeyError):  # it is still an array
+                return _as_level(node, ome.levels_of(metadata, str(place.parent))[place.name])
+            return volume
+    names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
+    axes: dict[str, Any] = dict.fromkeys(names if names and all(names) else ())
+    for name in axes:
+        if isinstance(values := group.get(name), zarr.Array) and values.ndim == 1:
+            axes[name] = values[...], dict(values.attrs)
+    return netcdf.described(volume, axes, dict(node.attrs) | attributes_of(node))
+
+
+def _open_image(path: Path, group: Any) -> Volume:
+    metadata = ome.metadata_of(group)
+    if "bioformats2raw.layout" in metadata and "0" in group and "1" not in group:
+        return open_array(path / "0")
+    if "multiscales" not in metadata:
+        names = sorted(group.keys())
         raise FileError(
             f"{path} is a Zarr group that holds {names}; "
             f"name one array, as in {path / next(iter(names), '0')}"
         )
-    return node
+    name, description = next(iter(ome.levels_of(metadata, str(path)).items()))
+    if not isinstance(array := group.get(name), _zarr().Array):
+        raise ValueError(f"its metadata lists the array {name!r}, which is missing")
+    if "labels" in group:
+        description = description._replace(others={**description.others, "labels": None})
+    return _as_level(array, description)
+
+
+def _as_level(array: Any, description: Description) -> Volume:
+    if len(description.dimensions) != array.ndim:
+        raise ValueError(f"its metadata has the axes {description.names} for shape {array.shape}")
+    packing = Packing.of(dict(array.attrs), array.dtype)
+    return _volume(array)._replace(description=description, packing=packing)
 
 
 @contextlib.contextmanager
-def creating(path: Path, is_pyramid: bool) -> Iterator[Callable[[int, Spec, Shape], Any]]:
-    """Yield what makes the array, or in a pyramid's group, each level's."""
-    zarr, final = _zarr(), Path(os.path.realpath(path))
+def creating(path: Path, levels: Sequence[Level], is_pyramid: bool) -> Iterator[list[Volume]]:
+    """Yield one array, or a group's, which are numbered from 1."""
+    with _drafting(path) as (draft, version):
+        if is_pyramid:
+            _zarr().create_group(draft, attributes={_PYRAMID: True}, zarr_format=version)
+        places = [draft / str(n + 1) if is_pyramid else draft for n in range(len(levels))]
+        yield [_create(*pair, zarr_format=version) for pair in zip(places, levels, strict=True)]
+
+
+@contextlib.contextmanager
+def creating_ome(path: Path, levels: Sequence[Level]) -> Iterator[list[Volume]]:
+    """Yield an OME-Zarr image's levels, with their axes in the order that `levels` has."""
+    zarr, descriptions = _zarr(), [level.description for level in levels]
+    order = ome.axis_order(descriptions[0])
+    with _drafting(path) as (draft, version):
+        attributes = ome.attributes(descriptions, version) | {_PYRAMID: True}
+        group = zarr.create_group(draft, attributes=attributes, zarr_format=version)
+        # What OME's own converter uses. Shuffling the bytes makes a camera's noise cheap to skip.
+        options: dict[str, Any] = {
+            "compressors": zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
+            "dimension_names": [descriptions[0].names[index] for index in order],
+        }
+        if version == 2:
+            options = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
+        options["config"] = {"write_empty_chunks": True}  # looking costs more than compressing
+        volumes = []
+        for number, (spec, chunks, description) in enumerate(levels):
+            shape, chunks = (
+                tuple(sizes[index] for index in order) for sizes in (spec.shape, chunks)
+            )
+            level = Level(spec._replace(shape=shape), chunks, description)
+            volume = _create(draft / str(number), level, zarr_format=version, **options)
+            volumes.append(volume.transposed(np.argsort(order).tolist()))
+        yield volumes
+        if descriptions[0].channel_names:
+            ranges = _ranges(volumes[-1], descriptions[-1])
+            group.attrs.update(ome.attributes(descriptions, version, ranges))
+
+
+def _create(place: Path, level: Level, **options: Any) -> Volume:
+    (shape, dtype), chunks, description = level
+    if description.marks:
+        mark = description.marks[0]
+        options["attributes"] = {"_FillValue": mark if math.isfinite(mark) else str(mark)}
+        options["fill_value"] = mark
+    return _volume(_zarr().create_array(place, shape=shape, dtype=dtype, chunks=chunks, **options))
+
+
+def _ranges(volume: Volume, description: Description) -> list[tuple[float, float]]:
+    """Each channel's least and greatest value, about the middle of the image."""
+    box, channels = [], []
+    for index, (size, dimension) in enumerate(
+        zip(volume.shape, description.dimensions, strict=True)
+    ):
+        width = min({SPACE: _GLIMPSE, CHANNEL: size}.get(dimension.kind, 1), size)
+        box.append(slice((size - width) // 2, (size + width) // 2))
+        channels += [index] * (dimension.kind == CHANNEL)
+    x = volume.read(tuple(box))
+    planes = np.moveaxis(x, channels[0], 0) if channels else [x]
+    numbers = (plane[np.isfinite(plane)] for plane in planes)
+    return [(float(x.min()), float(x.max())) if x.size else (0.0, 1.0) for x in numbers]
+
+
+@contextlib.contextmanager
+def _drafting(path: Path) -> Iterator[tuple[Path, int]]:
+    """Yield an empty folder that takes the place of `path`, and the format that it needs."""
+    final = Path(os.path.realpath(path))
     version = 2 if os.path.isfile(final.parent / ".zgroup") else 3  # a group sees only its own
-
-    def create(level: int, spec: Spec, chunks: Shape) -> Any:
-        place = draft / str(level) if is_pyramid else draft
-        return zarr.create_array(
-            place, shape=spec.shape, dtype=spec.dtype, chunks=chunks, zarr_format=version
-        )
-
     try:
         _require_replaceable(path)
         with drafting(final) as draft:
             draft.mkdir()
-            if is_pyramid:
-                zarr.create_group(draft, attributes={_PYRAMID: True}, zarr_format=version)
-            yield create
+            yield draft, version
             _swap(draft, final)
         _warn_of_stale_lists(final)
     except OSError as error:

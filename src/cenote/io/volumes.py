@@ -1,68 +1,103 @@
-"""Arrays in .npy files, Zarr stores and images, read and written a box at a time."""
+"""Opening an array in a file of any format that cenote reads."""
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from cenote.errors import ArgumentError, CenoteError, FileError
-from cenote.io import pixels, stores
-from cenote.spec import Array, DType, Shape, Spec
-from cenote.support.files import replacing, require_writable
+from cenote.io import netcdf, pixels, stores
+from cenote.io.description import Description
+from cenote.io.images import HEIF_SUFFIXES
+from cenote.io.packing import Packing, held_by, with_nodata
+from cenote.io.volume import Box, Volume, in_memory, mapped
+from cenote.runtime.arrays import as_array
+from cenote.spec import Array, Spec
 
-Box: TypeAlias = tuple[slice, ...]
-
-# A run of this many cells is as quick to read as a longer one.
-_RUN = 1 << 14
-
-
-class Volume(NamedTuple):
-    shape: Shape
-    dtype: DType
-    chunks: Shape
-    """The least that is worth reading at once."""
-    read: Callable[[Box], Array]
-    write: Callable[[Box, Array], None]
-    colours: pixels.Colours = pixels.Colours()
-
-
-# Makes a level's volume from its number, its shape and dtype, and its chunks.
-Create: TypeAlias = Callable[[int, Spec, Shape], Volume]
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtiff", ".lsm", ".stk", ".svs")
+_KINDS = {
+    ".npy": "npy",
+    ".zarr": "zarr",
+    **dict.fromkeys(TIFF_SUFFIXES, "tiff"),
+    **dict.fromkeys(netcdf.SUFFIXES, "netcdf"),
+    **dict.fromkeys((*pixels.FORMATS, *HEIF_SUFFIXES), "image"),
+}
 
 
 def kind_of(path: Path) -> str:
-    """Whether a file of this name is "npy", "zarr" or "image"."""
+    """Whether a file of this name is "npy", "zarr", "tiff", "netcdf" or "image"."""
     suffix = path.suffix.lower()
-    if suffix in (".npy", ".zarr"):
-        return suffix[1:]
-    if stores.is_store(path) or (not suffix and stores.is_store(path.parent)):
+    if suffix != ".npy" and (
+        stores.is_store(path) or (not suffix and stores.is_store(path.parent))
+    ):
         return "zarr"
-    if suffix in pixels.FORMATS:
-        return "image"
-    raise ArgumentError(
-        f"{path} has no known format; use a name that ends in .npy, .zarr "
-        f"or one of {' '.join(pixels.FORMATS)}"
-    )
+    if suffix not in _KINDS:
+        raise ArgumentError(
+            f"{path} has no known format; use a name that ends in .npy, .zarr, .ome.zarr, .tif "
+            f"or one of {' '.join(pixels.FORMATS)}, or for an input FILE.nc:VARIABLE"
+        )
+    return _KINDS[suffix]
 
 
-def open_volume(path: Path, as_labels: bool) -> Volume:
+def split(source: Path) -> tuple[Path, str | None]:
+    """The file and the member that FILE:MEMBER names."""
+    text = str(source)
+    colons = (index for index in range(2, len(text)) if text[index] == ":")  # not a drive's
+    end = next((index for index in colons if os.path.exists(text[:index])), None)
+    if end is None or os.path.exists(source):
+        return source, None
+    return Path(text[:end]), text[end + 1 :]
+
+
+def open_volume(source: Path, as_labels: bool = False, nodata: Any = None) -> Volume:
+    """Its true values, unpacked. `nodata` is one more mark, or "none" to disregard the file's."""
+    path, member = split(source)
     if not os.path.exists(path):
         raise FileError(f"cannot find {path}; check the path")
-    kind = kind_of(path)
     with _reading(path):
-        if kind == "image":
-            x, colours = pixels.read(path, as_labels)
-            return _in_memory(x)._replace(colours=colours)
-        volume = _mapped(path) if kind == "npy" else _stored(stores.open_array(path))
+        stored = _open(path, member, as_labels)
+    dtype = as_array(np.empty(0, stored.dtype), str(source)).dtype.newbyteorder("=")
+    packing = stored.packing
+    if nodata == "none":
+        packing = packing._replace(marks=())
+    elif nodata is not None:
+        packing = with_nodata(packing, nodata, dtype, "--nodata ")
 
     def read(box: Box) -> Array:
         with _reading(path):
-            return volume.read(box)
+            return np.asarray(packing.unpack(stored.read(box)))
 
-    return volume._replace(read=read)
+    description = stored.description._replace(marks=packing.unpacked_marks)
+    dtype = packing.unpack(np.empty(0, dtype)).dtype
+    return Volume(stored.shape, dtype, stored.chunks, read, description=description)
+
+
+def _open(path: Path, member: str | None, as_labels: bool) -> Volume:
+    kind = kind_of(path)
+    if kind == "zarr":
+        return stores.open_array(path / member if member else path)
+    if kind == "netcdf":
+        return netcdf.open_variable(path, member)
+    if kind == "tiff":
+        from cenote.io.tiff.reading import open_series
+
+        return open_series(path, member, as_labels)
+    if member is not None:
+        raise ArgumentError(f"{path} holds one array; leave out :{member}")
+    if kind == "npy":
+        stored = np.lib.format.open_memmap(path, "r")
+        return mapped(
+            path, stored.offset, Spec.of(stored), "C" if stored.flags.c_contiguous else "F"
+        )
+    x, colours, key = pixels.read(path, as_labels)
+    description = Description(colours=colours).named("yxc"[: x.ndim])
+    if isinstance(key, tuple):
+        description = description._replace(others={"transparent colour": None})
+    marks = held_by(x.dtype, [key] if isinstance(key, int) else [])
+    return in_memory(x)._replace(description=description, packing=Packing(marks))
 
 
 @contextlib.contextmanager
@@ -72,77 +107,9 @@ def _reading(path: Path) -> Iterator[None]:
     except (CenoteError, MemoryError):
         raise
     except Exception as error:  # header parsers and decompressors raise all kinds
-        if isinstance(error, OSError) and error.strerror:
+        if isinstance(error, OSError) and error.strerror and (error.errno or 0) > 0:
             raise FileError(f"cannot read {path}: {error.strerror}; check the path") from error
         raise FileError(
             f"cannot read {path}: it is damaged, or not what its suffix says ({error}); "
             "write it again"
         ) from error
-
-
-def level_paths(path: Path, levels: int | None) -> list[Path]:
-    """The files or stores that `creating` writes."""
-    if levels is None or kind_of(path) == "zarr":
-        return [path]
-    return [path.with_stem(f"{path.stem}-{level}") for level in range(1, levels + 1)]
-
-
-@contextlib.contextmanager
-def creating(path: Path, levels: int | None, colours: pixels.Colours) -> Iterator[Create]:
-    """Yield what makes one volume, or each of `levels`. They appear if the block succeeds."""
-    kind, paths = kind_of(path), level_paths(path, levels)
-    if kind == "zarr":
-        with stores.creating(path, is_pyramid=levels is not None) as create:
-            yield lambda level, spec, chunks: _stored(create(level, spec, chunks))
-        return
-    for final in paths:
-        require_writable(final)
-    images: dict[int, Array] = {}
-    with contextlib.ExitStack() as stack:
-        drafts = [stack.enter_context(replacing(final)) for final in paths]
-
-        def create_file(level: int, spec: Spec, chunks: Shape) -> Volume:
-            if kind == "npy":
-                _allocate(drafts[level - 1], spec)
-                return _mapped(drafts[level - 1])
-            pixels.check(path, spec)
-            return _in_memory(images.setdefault(level - 1, np.empty(*spec)))
-
-        yield create_file
-        for number, image in images.items():
-            pixels.write(drafts[number], image, path.suffix, colours)
-
-
-def _in_memory(x: Array) -> Volume:
-    return Volume(x.shape, x.dtype, (1,) * x.ndim, x.__getitem__, x.__setitem__)
-
-
-def _stored(array: Any) -> Volume:
-    return Volume(array.shape, array.dtype, array.chunks, array.__getitem__, array.__setitem__)
-
-
-def _mapped(path: Path) -> Volume:
-    """Each box maps the file afresh: pages count as the process's memory while they are mapped."""
-
-    def read(box: Box) -> Array:
-        return np.asarray(np.lib.format.open_memmap(path, "r")[box])
-
-    def write(box: Box, values: Array) -> None:
-        np.lib.format.open_memmap(path, "r+")[box] = values
-
-    x = np.lib.format.open_memmap(path, "r")
-    fastest = x.ndim - 1 if x.flags.c_contiguous else 0
-    chunks = tuple(min(size, _RUN) if i == fastest else 1 for i, size in enumerate(x.shape))
-    return Volume(x.shape, x.dtype, chunks, read, write)
-
-
-def _allocate(path: Path, spec: Spec) -> None:
-    """Take all the room now. A full disk met through a mapping would kill the process."""
-    with path.open("wb") as file:
-        header = {"descr": spec.dtype.str, "fortran_order": False, "shape": spec.shape}
-        np.lib.format.write_array_header_1_0(file, header)
-        if reserve := getattr(os, "posix_fallocate", None):
-            reserve(file.fileno(), file.tell(), spec.nbytes)
-            return
-        for start in range(0, spec.nbytes, 1 << 20):
-            file.write(bytes(min(1 << 20, spec.nbytes - start)))

@@ -10,23 +10,32 @@ from cenote.spec import ALL_DTYPES, Array
 from cenote.support.limits import MAX_RANK, require_rank
 
 
-def as_array(value: Any, name: str) -> Array:
-    """`value` as a NumPy array of numbers, without a copy where it can be. Any strides."""
+def as_array(value: Any, name: str, masked: bool = False) -> Array:
+    """`value` as a NumPy array of numbers, without a copy where it can be. Any strides.
+
+    Only with `masked` may it be a masked array, or convert to one that hides a value.
+    """
     if type(value) is np.ndarray:
         array = value
-    elif isinstance(value, np.ma.MaskedArray):
-        raise ArgumentError(f"{name} is a masked array; pass {name}.filled(value) instead")
     else:
         try:
             if str(getattr(value, "dtype", "")) == "torch.bfloat16":
                 return _from_torch_bfloat16(value)
             only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-            array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+            array = np.from_dlpack(value) if only_dlpack else np.asanyarray(value)
         except (TypeError, ValueError, RuntimeError, BufferError) as error:
             raise ArgumentError(
                 f"NumPy cannot read {name}, of type {type(value).__name__} ({error}); "
                 "pass an array in this machine's main memory"
             ) from error
+        if isinstance(value, list | tuple) and array.ndim > 1:
+            array = _with_masks(value, array)
+        if type(array) is not np.ndarray and not (masked and np.ma.isMaskedArray(array)):
+            if np.ma.isMaskedArray(value) or np.ma.is_masked(array):
+                raise ArgumentError(
+                    f"{name} is a masked array; pass numpy.ma.filled({name}[...], value) instead"
+                )
+            array = np.asarray(array)
     if array.dtype.char not in "?bBhHiIlLqQefd" and array.dtype.name not in ALL_DTYPES:
         raise ArgumentError(
             f"{name} has type {type(value).__name__} and dtype {array.dtype}; "
@@ -35,6 +44,11 @@ def as_array(value: Any, name: str) -> Array:
     if array.ndim > MAX_RANK:
         require_rank(array.ndim, name)
     return array
+
+
+def _with_masks(items: Any, array: Array) -> Array:
+    """NumPy drops the masks of the arrays in a list."""
+    return np.ma.stack(items) if any(map(np.ma.is_masked, items)) else array
 
 
 def as_host_array(value: Any, name: str, device: str = "cpu") -> Array:

@@ -56,8 +56,8 @@ def test_inputs():
     refused(r"max_pool1d: x has shape .* \(N, L, C\)", cenote.max_pool1d, X, 2)
     refused("axes", cenote.max_pool2d, X, 2, axes=1)
     refused("nothing to pool", cenote.global_avg_pool, np.zeros((1, 0, 3)))
-    for x in (X.astype(complex), "text", None, np.ma.masked_equal(X, 0)):
-        refused("x (has type|is a masked)", cenote.max_pool, x, 2)
+    for x in (X.astype(complex), "text", None):
+        refused("x has type", cenote.max_pool, x, 2)
 
 
 def test_results_too_large_for_memory():

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from cenote.functional.pooling.arguments import Layout, adaptive, flag
+from cenote.functional.pooling.arguments import Chosen, Layout, adaptive, flag
 from cenote.functional.pooling.calls import call
 from cenote.ops.pooling import AvgPool, MaxPool, MaxPoolWithIndices, Pool
 from cenote.spec import Shape
-from cenote.window import PerAxis
 
 OutputSize: TypeAlias = int | Sequence[int | None]
 
@@ -26,18 +25,20 @@ def adaptive_max_pool(
     output_size: OutputSize,
     *,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     return_indices: bool = False,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
 ) -> Any:
     """Max pooling to `output_size`, where a None keeps that axis. See `max_pool` for the rest.
 
     Of `m` windows over `n` cells, window `i` is `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
     """
     arguments = "adaptive_max_pool", return_indices, skip_nan, output_size, layout, axes
-    return call(_maximum, x, arguments, out, device)
+    return call(_maximum, x, arguments, out, device, True, nodata, min_count)
 
 
 def adaptive_avg_pool(
@@ -45,14 +46,17 @@ def adaptive_avg_pool(
     output_size: OutputSize,
     *,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
+    keep_dtype: bool = False,
 ) -> Any:
     """The mean of each of `adaptive_max_pool`'s windows; float64 for integers and bools."""
     arguments = "adaptive_avg_pool", skip_nan, output_size, layout, axes
-    return call(_average, x, arguments, out, device)
+    return call(_average, x, arguments, out, device, True, nodata, min_count, keep_dtype)
 
 
 def global_max_pool(
@@ -60,14 +64,17 @@ def global_max_pool(
     *,
     keepdims: bool = False,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
 ) -> Any:
     """The maximum over the pooled axes, which `keepdims` keeps with size 1. See `max_pool`."""
     arguments = "global_max_pool", False, skip_nan, 1, layout, axes
-    return call(_maximum, x, arguments, out, device, flag("global_max_pool", "keepdims", keepdims))
+    keepdims = flag("global_max_pool", "keepdims", keepdims)
+    return call(_maximum, x, arguments, out, device, keepdims, nodata, min_count)
 
 
 def global_avg_pool(
@@ -75,11 +82,15 @@ def global_avg_pool(
     *,
     keepdims: bool = False,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
+    keep_dtype: bool = False,
 ) -> Any:
     """The mean over the pooled axes, which `keepdims` keeps with size 1. See `avg_pool`."""
     arguments = "global_avg_pool", skip_nan, 1, layout, axes
-    return call(_average, x, arguments, out, device, flag("global_avg_pool", "keepdims", keepdims))
+    keepdims = flag("global_avg_pool", "keepdims", keepdims)
+    return call(_average, x, arguments, out, device, keepdims, nodata, min_count, keep_dtype)

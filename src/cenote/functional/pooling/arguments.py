@@ -1,5 +1,6 @@
 """From a caller's layout, axes and window arguments to an op's `window` and `axes`."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from cenote.spec import Shape
 from cenote.window import AdaptiveAxis, Axis, PoolAxis, Window, make_window, per_axis
 
 Layout: TypeAlias = Literal["channels_last", "channels_first"]
+Chosen: TypeAlias = int | str | Sequence[int | str] | None
 Axes: TypeAlias = tuple[int, ...]
 
 

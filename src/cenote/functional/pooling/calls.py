@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from cenote.backends import Executable
-from cenote.functional.operands import as_input
 from cenote.functional.pooling.arrays import compile_direct
 from cenote.functional.pooling.execute import pool
+from cenote.functional.pooling.inputs import read_input
+from cenote.functional.pooling.named import is_named, like, numbered_axes
 from cenote.ops.pooling import Pool
+from cenote.runtime.arrays import as_array
 from cenote.settings import get_threads
 
 MAX_CALLS = 1024
@@ -30,14 +32,22 @@ def call(
     out: Any = None,
     device: str | None = None,
     keepdims: bool = True,
+    nodata: Any = None,
+    min_count: Any = None,
+    keep_dtype: Any = False,
 ) -> Any:
     """`pool(translate(x.shape, *arguments), x, ...)`, with the op remembered.
 
     `translate` must depend on nothing but what it is given, and be the same object in each call.
+    If `x` may be a DataArray, `arguments` end with the layout and the axes.
     """
-    if type(x) is not np.ndarray:
-        x = as_input(x, "x")
-    direct = type(x) is np.ndarray and out is None and (f := x.flags).c_contiguous and f.aligned
+    named = rules = None
+    if type(x) is not np.ndarray or not (nodata is min_count is None and keep_dtype is False):
+        if is_named(x):
+            named, arguments = x, (*arguments[:-1], numbered_axes(x, *arguments[-2:]))
+        x, rules = read_input(x, nodata, min_count, keep_dtype, in_memory=out is not None)
+    plain = type(x) is np.ndarray and out is named is rules is None
+    direct = plain and (flags := x.flags).c_contiguous and flags.aligned
     try:
         # Unlike a tuple, these bytes tell 2 from 2.0 and 1 from True, and they allow lists.
         # Version 2 is the last whose bytes do not depend on reference counts.
@@ -46,7 +56,8 @@ def call(
         spelling = None
     key = (translate, spelling, x.shape, x.dtype, direct, get_threads())
     if not (known := _known.get(key)):
-        as_input(x, "x")  # the key holds the dtype, so it is checked once
+        if type(x) is np.ndarray:
+            as_array(x, "x")  # the key holds the dtype, so it is checked once
         op = translate(x.shape, *arguments)
         known = op, compile_direct(op, x, "cpu" if device is None else device) if direct else None
         if _is_plain((arguments, device)):
@@ -55,7 +66,12 @@ def call(
             _known[key] = known
     op, executable = known
     if executable is None:
-        return pool(op, x, out=out, device=device, keepdims=keepdims)
+        result = pool(op, x, out=out, device=device, keepdims=keepdims, rules=rules)
+        return (
+            result
+            if named is None or out is not None
+            else like(named, op, result, keepdims, nodata)
+        )
     results = executable.run((x,))
     if len(results) > 1:
         return tuple(results)

@@ -17,7 +17,7 @@ from cenote.window.bounds import check_bounds
 def results(op: PlaneOp, operands: Sequence[Any]) -> tuple[Spec, ...]:
     if isinstance(op, Pool):
         check_bounds(op.name, op.window)
-    return op.results([Spec(x.shape, native(x.dtype)) for x in operands])
+    return op.results(list(map(spec_of, operands)))
 
 
 def check_memory(caller: str, results: Sequence[Spec]) -> None:
@@ -51,8 +51,20 @@ def check_out(caller: str, out: Any, results: Sequence[Spec]) -> list[Array]:
     return [np.asarray(target) for target in targets]
 
 
+def unmasked(caller: str, result: Any) -> Any:
+    if np.ma.is_masked(result):
+        raise ArgumentError(
+            f"{caller}: the result has masked cells, which out cannot show; leave it out"
+        )
+    return result
+
+
 def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder()
+
+
+def spec_of(x: Any) -> Spec:
+    return Spec(x.shape, native(x.dtype))
 
 
 def checked_indices(indices: Array, op: MaxUnpool) -> Array:

@@ -13,13 +13,9 @@ from cenote.window import Window
 
 
 def pool_lazily(
-    op: PlaneOp, operands: Sequence[Any], window: Window | None, out: Any, device: str
+    op: PlaneOp, operands: Sequence[Any], window: Window | None, device: str
 ) -> list[Any]:
     get_backend(device)
-    if out is not None:
-        raise ArgumentError(
-            f"{op.name}: out= is for arrays in memory; with a Dask array, use result.store(out)"
-        )
     if any(isinstance(operand, Tensor) for operand in operands):
         raise ArgumentError(f"{op.name}: a Tensor cannot go with a Dask array; pass its .numpy()")
     x, *others = map(windows.lazy, operands)

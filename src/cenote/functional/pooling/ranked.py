@@ -9,8 +9,9 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.functional.layouts import is_channels_first
-from cenote.functional.operands import as_input
 from cenote.functional.pooling.arguments import entries
+from cenote.functional.pooling.named import is_named, numbered_axes
+from cenote.runtime.arrays import as_array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,7 +30,9 @@ def _ranked(function: F, rank: int) -> F:
     @functools.wraps(function)
     def form(x: Any, *args: Any, **options: Any) -> Any:
         if type(x) is not np.ndarray:
-            x = as_input(x, "x")
+            x = x if hasattr(x, "shape") else as_array(x, "x", masked=True)
+            if is_named(x):
+                options["axes"] = numbered_axes(x, options.get("layout"), options.get("axes"))
         channels_first = is_channels_first(name, options.get("layout", "channels_last"))
         if (axes := options.get("axes")) is not None:
             if len(entries(axes) or [axes]) != rank:
@@ -39,7 +42,7 @@ def _ranked(function: F, rank: int) -> F:
         else:
             unbatched = f"C, {sizes}" if channels_first else f"{sizes}, C"
             raise ArgumentError(
-                f"{name}: x has shape {x.shape}; pass (N, {unbatched}) or ({unbatched}), "
+                f"{name}: x has shape {tuple(x.shape)}; pass (N, {unbatched}) or ({unbatched}), "
                 "or say which axes to pool with axes="
             )
         return function(x, *args, **options)

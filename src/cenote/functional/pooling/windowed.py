@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 import numpy as np
 
 from cenote.errors import ArgumentError
-from cenote.functional.pooling.arguments import Layout, flag, sliding
+from cenote.functional.pooling.arguments import Chosen, Layout, flag, sliding
 from cenote.functional.pooling.calls import call
 from cenote.ops.pooling import (
     AvgPool,
@@ -84,17 +84,19 @@ def max_pool(
     *,
     ceil_mode: bool = False,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     return_indices: bool = False,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
 ) -> Any:
     """The largest value in each window. Padding never wins, and NaN does.
 
     Args:
-        x: An array of any strides, anything that NumPy can view, a `Tensor`, or a Dask array,
-            which gives a lazy one.
+        x: An array of any strides, anything that NumPy can view, or a `Tensor`. A Dask or Zarr
+            array gives a lazy one, a masked array a masked one, and a DataArray a DataArray.
         kernel: The window's size: one number, or one for each pooled axis.
         stride: The distance between windows; None means `kernel`.
         padding: One number, one for each axis, (before, after) pairs, or "valid", "same" or
@@ -102,15 +104,17 @@ def max_pool(
         dilation: The distance between a window's cells.
         ceil_mode: Keep a ragged last window, unless it would start past the input.
         layout: "channels_last" is (N, *spatial, C), and "channels_first" (N, C, *spatial).
-        axes: Pool just these axes of any array, whatever `layout` says.
+        axes: Pool just these axes of any array, whatever `layout` says. A DataArray's have names.
         return_indices: Return (values, indices). An index is the flat position, within the
             pooled axes, of a window's first maximum, or -1 if the window is all padding.
         skip_nan: Ignore NaN. A window with no number in it gives NaN.
         out: The array to write and return, or with `return_indices` a pair of them.
         device: "cpu" or "reference"; None means a tensor's own, and the CPU for an array.
+        nodata: A value that is not data. It is left out, and stands for a missing result.
+        min_count: A window with fewer cells of data has a missing result. NaN is then no data.
     """
     arguments = return_indices, skip_nan, kernel, stride, padding, dilation, ceil_mode, layout, axes
-    return call(_maximum, x, arguments, out, device)
+    return call(_maximum, x, arguments, out, device, True, nodata, min_count)
 
 
 def min_pool(
@@ -122,14 +126,16 @@ def min_pool(
     *,
     ceil_mode: bool = False,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
 ) -> Any:
     """The smallest value in each window. The arguments are `max_pool`'s."""
     arguments = "min_pool", skip_nan, kernel, stride, padding, dilation, ceil_mode, layout, axes
-    return call(_simple, x, arguments, out, device)
+    return call(_simple, x, arguments, out, device, True, nodata, min_count)
 
 
 def avg_pool(
@@ -141,12 +147,15 @@ def avg_pool(
     *,
     ceil_mode: bool = False,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     count_padding: bool = True,
     divisor: int | None = None,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
+    keep_dtype: bool = False,
 ) -> Any:
     """The mean of each window; float64 for integers and bools. See `max_pool` for the rest.
 
@@ -154,9 +163,20 @@ def avg_pool(
         count_padding: Count the padding as zeros. Cells that `ceil_mode` adds never count.
         divisor: Divide every window's sum by this instead.
         skip_nan: Leave NaN out of the sum and the count. With nothing left, the mean is NaN.
+        keep_dtype: Round the means of integers back to their dtype, halves to even.
     """
     geometry = kernel, stride, padding, dilation, ceil_mode, layout, axes
-    return call(_average, x, (count_padding, divisor, skip_nan, *geometry), out, device)
+    return call(
+        _average,
+        x,
+        (count_padding, divisor, skip_nan, *geometry),
+        out,
+        device,
+        True,
+        nodata,
+        min_count,
+        keep_dtype,
+    )
 
 
 def sum_pool(
@@ -168,17 +188,19 @@ def sum_pool(
     *,
     ceil_mode: bool = False,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
 ) -> Any:
     """The sum of each window; a 64-bit integer for integers and bools.
 
     The arguments are `max_pool`'s, except that `skip_nan` takes NaN as 0.
     """
     arguments = "sum_pool", skip_nan, kernel, stride, padding, dilation, ceil_mode, layout, axes
-    return call(_simple, x, arguments, out, device)
+    return call(_simple, x, arguments, out, device, True, nodata, min_count)
 
 
 def lp_pool(
@@ -191,11 +213,13 @@ def lp_pool(
     *,
     ceil_mode: bool = False,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     absolute: bool = True,
     rescale: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
 ) -> Any:
     """Each window's norm, `sum(abs(x) ** p) ** (1 / p)`. See `max_pool` for the rest.
 
@@ -205,7 +229,7 @@ def lp_pool(
             as PyTorch does.
     """
     arguments = p, absolute, rescale, kernel, stride, padding, dilation, ceil_mode, layout, axes
-    return call(_norm, x, arguments, out, device)
+    return call(_norm, x, arguments, out, device, True, nodata, min_count)
 
 
 def mode_pool(
@@ -217,12 +241,14 @@ def mode_pool(
     *,
     ceil_mode: bool = False,
     layout: Layout = "channels_last",
-    axes: PerAxis | None = None,
+    axes: Chosen = None,
     ties: Ties = "smallest",
     ignore: float | Sequence[float] | None = None,
     skip_nan: bool = False,
     out: Any = None,
     device: str | None = None,
+    nodata: float | None = None,
+    min_count: int | None = None,
 ) -> Any:
     """The most frequent value in each window: for label images. See `max_pool` for the rest.
 
@@ -234,4 +260,4 @@ def mode_pool(
         ignore: A label, or several, that wins only where a window has no other.
     """
     geometry = kernel, stride, padding, dilation, ceil_mode, layout, axes
-    return call(_mode, x, (ties, ignore, skip_nan, *geometry), out, device)
+    return call(_mode, x, (ties, ignore, skip_nan, *geometry), out, device, True, nodata, min_count)

@@ -1,0 +1,143 @@
+"""What a file says about its array besides the values, in terms that every format shares."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cenote.errors import ArgumentError
+
+SPACE, TIME, CHANNEL = "space", "time", "channel"
+TIFF, OME_ZARR = "TIFF", "OME-Zarr"
+
+# OME-Zarr's names for units, and for those of length their size.
+METRES = {
+    "angstrom": 1e-10,
+    "nanometer": 1e-9,
+    "micrometer": 1e-6,
+    "millimeter": 1e-3,
+    "centimeter": 1e-2,
+    "inch": 0.0254,
+    "meter": 1.0,
+    "kilometer": 1e3,
+}
+SYMBOLS = {
+    **dict(zip(METRES, ("Å", "nm", "µm", "mm", "cm", "in", "m", "km"), strict=True)),
+    "microsecond": "µs",
+    "millisecond": "ms",
+    "second": "s",
+    "minute": "min",
+    "hour": "h",
+    "day": "d",
+}
+_SPELLINGS = {symbol.casefold(): unit for unit, symbol in SYMBOLS.items()} | {
+    **dict.fromkeys(("um", "micron", "\\u00b5m"), "micrometer"),
+    "sec": "second",
+    "hr": "hour",
+    "us": "microsecond",
+    "metre": "meter",
+}
+_KINDS = {
+    **dict.fromkeys(("t", "time", "times", "valid_time", "frame"), TIME),
+    **dict.fromkeys(("c", "s", "channel", "channels", "band", "bands", "rgb"), CHANNEL),
+    **dict.fromkeys(("n", "batch", "sample"), "batch"),
+}
+
+
+def unit_named(text: object) -> str | None:
+    """OME-Zarr's name for a unit such as "µm" or "hours since 2020", if it is a common one."""
+    word = str(text).casefold().partition(" ")[0]
+    forms = (word, word.removesuffix("s"))
+    return next(
+        (x if x in SYMBOLS else _SPELLINGS[x] for x in forms if x in SYMBOLS | _SPELLINGS), None
+    )
+
+
+def kind_named(name: object) -> str:
+    return _KINDS.get(str(name).casefold(), SPACE)
+
+
+class Dimension(NamedTuple):
+    """One axis. `spacing` and `origin`, the centre of its first cell, are those of the file read.
+
+    Cell `i` has its centre where that file has `i * step + shift`.
+    """
+
+    name: str
+    kind: str = SPACE
+    unit: str | None = None
+    spacing: float | None = None
+    origin: float | None = None
+    step: float = 1
+    shift: float = 0
+
+    @property
+    def scale(self) -> float:
+        return (self.spacing or 1.0) * self.step
+
+    @property
+    def offset(self) -> float:
+        return (self.origin or 0.0) + (self.spacing or 1.0) * self.shift
+
+    def resampled(self, step: float, shift: float) -> "Dimension":
+        return self._replace(step=self.step * step, shift=self.shift + self.step * shift)
+
+
+class Colours(NamedTuple):
+    """What an image's numbers stand for, which an image made from them must say too."""
+
+    profile: bytes | None = None
+    palette: list[int] | None = None
+
+
+class Description(NamedTuple):
+    dimensions: tuple[Dimension, ...] = ()
+    """One for each axis, or none."""
+    marks: tuple[float, ...] = ()
+    """The values that are not data. The first is written where a result is missing."""
+    colours: Colours = Colours()
+    is_labels: bool = False
+    channel_names: tuple[str, ...] = ()
+    native: Mapping[str, Any] = {}
+    """By format, what only its own writer can keep."""
+    others: Mapping[str, str | None] = {}
+    """Other metadata, in words, and the format whose `native` holds it, if any does."""
+
+    @property
+    def names(self) -> list[str]:
+        return [dimension.name for dimension in self.dimensions]
+
+    def named(self, names: Sequence[str]) -> "Description":
+        return self._replace(dimensions=tuple(Dimension(x, kind_named(x)) for x in names))
+
+    def without_channels(self) -> "Description":
+        """For a result whose channels are not the input's."""
+        native = {name: kept for name, kept in self.native.items() if name != OME_ZARR}
+        others = {name: kept for name, kept in self.others.items() if kept != OME_ZARR}
+        return self._replace(channel_names=(), native=native, others=others)
+
+    def contents(self) -> list[str]:
+        """In words, what a writer might drop."""
+        held = {
+            "pixel size": any(dimension.spacing for dimension in self.dimensions),
+            "origin": any(dimension.origin for dimension in self.dimensions),
+            "no-data mark": any(mark == mark for mark in self.marks[:1]),
+            "colour profile": self.colours.profile,
+            "palette": self.colours.palette,
+            "channel names": self.channel_names,
+        }
+        return [*(name for name, value in held.items() if value), *self.others]
+
+
+def numbered(caller: str, axes: Sequence[Any], names: Sequence[Any]) -> list[Any]:
+    """`axes` with each name replaced by its place in `names`, in any letter case."""
+    folded = [str(name).casefold() for name in names]
+    numbers = []
+    for axis in axes:
+        if isinstance(axis, str) and axis not in names and axis.casefold() not in folded:
+            have = f"use {', '.join(map(repr, names))}" if names else "its axes have no names"
+            raise ArgumentError(
+                f"{caller}: the input has no axis {axis!r}; {have}, or give numbers"
+            )
+        if isinstance(axis, str):
+            axis = names.index(axis) if axis in names else folded.index(axis.casefold())
+        numbers.append(axis)
+    return numbers

@@ -1,0 +1,1 @@
+"""TIFF and its dialects, OME-TIFF, ImageJ's and GeoTIFF, through tifffile."""

@@ -1,0 +1,90 @@
+"""Arrays that follow the CF conventions, in NetCDF files and in xarray's Zarr."""
+
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+from tests.cli.pooling_files import noise, pool, refusal
+
+pytestmark = pytest.mark.usefixtures("small_tiles_in_a_folder")
+
+WRITERS = {
+    "in.nc:air": lambda data: data.to_netcdf("in.nc"),
+    "in.nc": lambda data: data.to_netcdf("in.nc", format="NETCDF3_CLASSIC", unlimited_dims="time"),
+    "in.zarr/air": lambda data: data.to_zarr("in.zarr", zarr_format=2, consolidated=False),
+    "in.zarr:air": lambda data: data.to_zarr("in.zarr", zarr_format=3, consolidated=False),
+}
+ENCODINGS = {
+    "NaN": {},
+    "float": {"_FillValue": -9999.0},
+    "integer": {"_FillValue": -9999, "dtype": "int16"},
+    "packed": {"_FillValue": -9999, "dtype": "int16", "scale_factor": 0.5, "add_offset": 273.0},
+}
+
+
+@pytest.fixture
+def air(rng):
+    values = 250.0 + noise((3, 21, 31))
+    values[rng.random(values.shape) < 0.6] = np.nan
+    coords = {
+        "time": xr.date_range("2020", periods=3),
+        "lat": 60.0 - np.arange(21),
+        "lon": np.arange(31.0),
+    }
+    return xr.DataArray(values, coords, name="air", attrs={"units": "K"})
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS.values(), ids=ENCODINGS)
+@pytest.mark.parametrize("source", WRITERS)
+def test_the_result_is_coarsens(air, source, encoding):
+    air.encoding = encoding
+    WRITERS[source](air)
+    assert "coordinates, attributes ['units']" in pool(f"{source} out.npy --avg --kernel 2")
+    np.testing.assert_allclose(
+        np.load("out.npy"), air.coarsen(lat=2, lon=2, boundary="trim").mean()
+    )
+
+
+def test_names_counts_and_marks_go_through_a_pyramid(air):
+    air.encoding = ENCODINGS["integer"]
+    air.to_netcdf("in.nc")
+    pool("in.nc:air out.zarr --max --kernel 3 --axes LON --min-count 2 --levels 2")
+    for level in "12":
+        windows = air.coarsen(lon=3, boundary="trim")
+        air = windows.max().where(windows.count() >= 2)
+        stored = zarr.open_array(f"out.zarr/{level}")
+        np.testing.assert_array_equal(stored[...], air.fillna(-9999).astype("int16"), strict=True)
+        assert stored.attrs["_FillValue"] == -9999
+
+
+def test_groups_unsigned_bytes_and_cells_never_written(tmp_path):
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("y", 1), file.createDimension("x", 4)
+        file.createGroup("day").createVariable("t", "f4", ("y", "x"))[0, :1] = 7
+        count = file.createVariable("count", "i1", ("y", "x"), fill_value=-1)
+        count[:], count._Unsigned = [[-56, -1, 2, 4]], "true"
+    for name, means in {"day/t": [7, np.nan], "count": [200, 3]}.items():
+        pool(f"in.nc:{name} out.npy --avg --kernel 2")
+        np.testing.assert_array_equal(np.load("out.npy"), [means])
+    pool("in.nc:count out.npy --avg --kernel 2 --nodata 2")
+    assert np.load("out.npy").tolist() == [[200, 4]]
+    assert "as in in.nc:count" in refusal("in.nc out.npy --max --kernel 1", tmp_path)
+    assert "no variable 'air'" in refusal("in.nc:air out.npy --max --kernel 1", tmp_path)
+
+
+@pytest.mark.parametrize("unlimited", [(), ["time"]], ids=["fixed", "records"])
+@pytest.mark.parametrize(
+    "form", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT", "NETCDF3_64BIT_DATA"]
+)
+def test_a_cut_file_is_refused(tmp_path, air, form, unlimited):
+    air.attrs |= {"note": "élevé", "range": np.array([1, 2, 3], "int16"), "empty": ""}
+    air.encoding = ENCODINGS["packed"]
+    air.to_netcdf("whole.nc", format=form, unlimited_dims=unlimited, engine="netcdf4")
+    pool("whole.nc out.npy --max --kernel 2")
+    for size in (-8, 2000, 40):
+        Path("in.nc").write_bytes(Path("whole.nc").read_bytes()[:size])
+        assert "cannot read" in refusal("in.nc:air out.npy --max --kernel 2", tmp_path)
