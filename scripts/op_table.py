@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cenote.backends import registry
+from cenote.backends.devices import DEVICES
 from cenote.selftest import MAKERS
 from cenote.selftest.checking import FUSED_FORMS, is_composed
 from cenote.spec import ALL_DTYPES, FLOATS, INTEGERS
@@ -38,7 +39,7 @@ def cell(kind, dtypes):
 
 
 def page():
-    devices = [device for device in registry.DEVICES if device != "reference"]
+    devices = [device for device in DEVICES if device != "reference"]
     kernels = [registry.registered(device) for device in devices]
     families = {}
     for kind in sorted(set(MAKERS).union(*kernels) - set(FUSED_FORMS), key=lambda k: k.__name__):

@@ -7,6 +7,8 @@ from unittest import mock
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MKL_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# A saved plan would hide what a test has patched. The tests of saved plans turn them on.
+os.environ["CENOTE_PLAN_CACHE_MB"] = "0"
 
 import numpy as np
 import pytest

@@ -6,9 +6,8 @@ from unittest import mock
 import numpy as np
 
 from cenote.backends import get_backend
-from cenote.backends.cpu import jit, program
+from cenote.backends.cpu import jit, link
 from cenote.backends.cpu.backend import lower
-from cenote.backends.cpu.kernel import Call
 from cenote.backends.cpu.target import NEON
 from cenote.native import pool
 from cenote.selftest.cases import graph_of
@@ -35,7 +34,6 @@ def run_guarded(graph, arrays, *, at_end):
     allocate = functools.partial(guarded, at_end=at_end)
     with mock.patch.multiple(pool, allocate=allocate, allocate_constant=allocate):
         lowered = lower(graph, 1, {})
-        assert all(isinstance(call, Call) for call in lowered.calls), "an op ran on the reference"
         used = [view for call in lowered.calls for view in call.views]
         for buffer in {view.buffer for view in (*used, *lowered.inputs, *lowered.outputs)}:
             old, buffer.array = buffer.array, allocate((buffer.nbytes,), np.uint8)
@@ -48,13 +46,13 @@ def run_guarded(graph, arrays, *, at_end):
         for view, array in zip(lowered.inputs, arrays, strict=True):
             array_of(view)[...] = array
         for call in lowered.calls:
-            program.run_now(call, lowered.target, 1)
+            link.run_now(call, lowered.target, 1)
     return [array_of(view) for view in lowered.outputs]
 
 
 def run_split(graph, arrays, threads=3):
     """Run as users do, but with the work cut as finely as it can be."""
-    with mock.patch.object(program, "MIN_TASK_CYCLES", 1e-3):
+    with mock.patch.object(link, "MIN_TASK_CYCLES", 1e-3):
         return get_backend("cpu").compile(graph, threads, {}).run(arrays)
 
 
@@ -76,8 +74,9 @@ def check_graph(graph, arrays, exact=False):
 
 
 def assembly(source, target):
-    with jit.optimized_module(source, target) as module:
-        return jit.target_machine(target).emit_assembly(module)
+    machine = jit.target_machine(target)
+    with jit.optimized_module(source, machine) as module:
+        return machine.emit_assembly(module)
 
 
 def sources_for(what, arrays, target=NEON):

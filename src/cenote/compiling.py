@@ -11,7 +11,7 @@ from typing import Any
 from cenote.errors import ArgumentError, CenoteError
 from cenote.graph import Constant, Graph, Input, Port, numbered
 from cenote.nn.module import Module
-from cenote.runtime.model import Model
+from cenote.runtime.model import Model, planner_of
 from cenote.spec import Spec
 from cenote.tensor.tracing import Tracer, example_spec
 
@@ -32,7 +32,10 @@ def compile(
     the code does. The last axis stays as in the example.
     """
     examples = example if isinstance(example, tuple) else (example,)
-    return Model(module_source(module, examples), device, threads, precision)
+    source = module_source(module, examples)
+    model = Model(source, device, threads, precision)
+    planner_of(model).expect(source.example, model.threads)
+    return model
 
 
 def module_source(

@@ -1,12 +1,19 @@
 """`cenote.load`: from an ONNX file or a zoo name to a `Model`."""
 
-import os
+from __future__ import annotations
 
-from cenote.backends.registry import check_placement
+import functools
+import os
+from typing import TYPE_CHECKING
+
+from cenote.backends.devices import check_placement
 from cenote.errors import ArgumentError
-from cenote.graph import Savable
+from cenote.runtime.kept import keep
 from cenote.runtime.model import Model
 from cenote.spec import FLOAT32, Spec
+
+if TYPE_CHECKING:  # running a saved plan imports no graph
+    from cenote.graph import Savable
 
 _PHOTO = Spec((1, 224, 224, 3), FLOAT32)
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt")
@@ -26,17 +33,29 @@ def load(
     `weights` is for zoo models, and is as in `cenote.zoo.create`.
     """
     check_placement(device, threads, precision)
-    return Model(read_source(source, weights), device, threads, precision)
+    return Model(read_source(source, weights, device), device, threads, precision)
 
 
-def read_source(source: str | os.PathLike[str], weights: str | os.PathLike[str] | None) -> Savable:
+def read_source(
+    source: str | os.PathLike[str], weights: str | os.PathLike[str] | None, device: str = ""
+) -> Savable:
+    """For the CPU, it goes through the plan cache. Otherwise it is the caller's own."""
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(
             f"load: source is a {type(source).__name__}; pass an ONNX file's path or a zoo name. "
             "cenote.compile takes modules"
         )
-    read = _read_file if names_a_file(source) else _build
-    return read(os.fspath(source), weights)
+    name = os.fspath(source)
+    file: str | os.PathLike[str] | None
+    if names_a_file(source):
+        _require_onnx(name, weights)
+        kind, file, read = "onnx", name, functools.partial(_read_file, name)
+    else:
+        from cenote.zoo.hub import locate
+
+        file = None if weights is None else locate(name, weights)
+        kind, read = name, functools.partial(_build, name, file)
+    return keep(kind, file, read) if device == "cpu" and file is not None else read()
 
 
 def names_a_file(source: str | os.PathLike[str]) -> bool:
@@ -48,7 +67,7 @@ def names_a_file(source: str | os.PathLike[str]) -> bool:
     return source not in names() and os.path.isfile(source)
 
 
-def _read_file(path: str, weights: object) -> Savable:
+def _require_onnx(path: str, weights: object) -> None:
     if path.lower().endswith(_WEIGHT_SUFFIXES):
         raise ArgumentError(
             f"{path} holds weights, not a whole model; pass an ONNX file, or a zoo name with "
@@ -58,6 +77,9 @@ def _read_file(path: str, weights: object) -> Savable:
         raise ArgumentError(
             f"weights were given, but {path} holds its own; leave them out, or name a zoo model"
         )
+
+
+def _read_file(path: str) -> Savable:
     from cenote.frontends.onnx import read
 
     return read(path)

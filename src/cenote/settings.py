@@ -10,6 +10,7 @@ from cenote import host
 from cenote.errors import ArgumentError
 
 MAX_THREADS = 256
+PLAN_CACHE_MB = 4096
 
 _chosen_threads: int | None = None
 
@@ -101,6 +102,16 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("cenote", appauthor=False)
+
+
+def plan_cache_bytes() -> int:
+    """The most that saved plans may take on disk: `CENOTE_PLAN_CACHE_MB`. With 0, none is kept."""
+    text = os.environ.get("CENOTE_PLAN_CACHE_MB", "").strip() or str(PLAN_CACHE_MB)
+    if not text.isdecimal():
+        raise ArgumentError(
+            f"CENOTE_PLAN_CACHE_MB={text!r}: use a whole number of MiB, or 0 to keep no plans"
+        )
+    return int(text) << 20
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from cenote.backends import registry
+from cenote.backends import get_backend, registry
 from cenote.ops.pooling import AvgPool
 from cenote.spec import FLOAT32
 from tests.cli.invoking import invoke
@@ -14,7 +14,7 @@ def verdicts(result):
 
 
 def replace_kernel(monkeypatch, wrap):
-    registry.get_backend("cpu")
+    get_backend("cpu")
     rule = registry.find_kernel("cpu", AvgPool((), ()), FLOAT32)
     monkeypatch.setitem(registry._kernels, ("cpu", AvgPool, "float32"), wrap(rule))
 

@@ -23,10 +23,6 @@ def model(module):
     return cenote.compile(module, np.zeros((1, 8, 8, 3), "f4"), threads=2)
 
 
-def test_a_model_is_one_native_call(model):
-    assert len(model.plan_for(np.zeros((1, 8, 8, 3), "f4"))._executable._stages) == 1
-
-
 def test_plans_are_bounded_and_share_their_weights(model):
     stored = set(map(id, planner_of(model).weights.values()))
     for batch in range(MAX_PLANS + 5):

@@ -3,14 +3,14 @@ import math
 import numpy as np
 import pytest
 
-from cenote.backends import registry
+from cenote.backends import devices, registry
 from cenote.ops.fused import Fused, Reduced
 from cenote.ops.quantized import Lookup, Requantize
 from cenote.selftest import MAKERS, cases_of, checking, coverage
 from cenote.selftest.checking import difference
 from scripts import op_table
 
-DEVICES = [device for device in registry.DEVICES if device != "reference"]
+DEVICES = [device for device in devices.DEVICES if device != "reference"]
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -69,7 +69,8 @@ def test_a_call_at_the_limits_works():
         ("Nesting", limits.MAX_NESTING),
         ("A list of labels", labels.MAX_BYTES >> 20),
         ("Threads", settings.MAX_THREADS),
-        ("The kernel cache", cache.MAX_BYTES >> 20),
+        ("The kernel cache", cache.KERNEL_BYTES >> 20),
+        ("The plan cache", settings.PLAN_CACHE_MB),
     ],
 )
 def test_the_manual_states_each_limit(row, number):

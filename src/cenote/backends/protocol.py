@@ -1,11 +1,15 @@
 """What a backend must provide."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from cenote.graph import Graph
 from cenote.spec import Array, Shape
+
+if TYPE_CHECKING:  # running a saved plan imports no graph
+    from cenote.graph import Graph
 
 # Constants in the form that a backend's kernels read, shared by all the plans of one model.
 WeightStore: TypeAlias = MutableMapping[Hashable, Array]
@@ -42,15 +46,8 @@ class Step:
         return self.emit()
 
 
-class Executable(Protocol):
+class Runnable(Protocol):
     """A graph that is ready to run, from any number of Python threads at once."""
-
-    @property
-    def steps(self) -> Sequence[Step]: ...
-
-    @property
-    def arena_bytes(self) -> int:
-        """The memory that one run needs beyond its inputs, outputs and weights."""
 
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> Sequence[Array]:
         """The outputs, in new arrays or in `out`.
@@ -59,6 +56,17 @@ class Executable(Protocol):
         An `out` may be an input only if one elementwise op or formula computes it from that.
         If an input is `Resident` on this device, so are the outputs, and nothing is waited for.
         """
+
+
+class Executable(Runnable, Protocol):
+    """One that knows its steps."""
+
+    @property
+    def steps(self) -> Sequence[Step]: ...
+
+    @property
+    def arena_bytes(self) -> int:
+        """The memory that one run needs beyond its inputs, outputs and weights."""
 
     def time_steps(self, inputs: Sequence[Array]) -> list[float]:
         """Run once, and return the seconds that each step took."""

@@ -18,17 +18,33 @@ def cache(
     action: Annotated[Action, typer.Argument(help="Show the cache, or empty it.")] = Action.INFO,
     as_json: options.Json = False,
 ) -> None:
-    """Show or empty the cache of compiled kernels. Downloaded weights are not touched."""
-    from cenote.native import cache as kernels
+    """Show or empty the cache of compiled kernels and plans. Downloaded weights stay."""
+    from cenote.native.cache import KERNELS, PLANS
 
-    found = kernels.clear() if action is Action.CLEAR else kernels.entries()
-    folder, size, limit = kernels.folder(), sum(entry.nbytes for entry in found), kernels.MAX_BYTES
+    clears = action is Action.CLEAR
+    kernels, files = (shelf.clear() if clears else shelf.entries() for shelf in (KERNELS, PLANS))
+    size, plan_size = (sum(entry.nbytes for entry in found) for found in (kernels, files))
+    plans = sum("-plan-" in entry.path.name for entry in files)
+    folder = KERNELS.folder().parent
     if as_json:
-        facts = {"folder": str(folder), "kernels": len(found), "bytes": size, "limit": limit}
+        facts = {
+            "folder": str(KERNELS.folder()),
+            "kernels": len(kernels),
+            "bytes": size,
+            "limit": KERNELS.budget(),
+            "plan_folder": str(PLANS.folder()),
+            "plans": plans,
+            "plan_bytes": plan_size,
+            "plan_limit": PLANS.budget(),
+        }
         print(json.dumps(facts))
-    elif action is Action.CLEAR:
-        print(f"removed {len(found)} kernels, {size / 2**20:.1f} MiB, from {folder}")
+    elif clears:
+        total = (size + plan_size) / 2**20
+        print(f"removed {len(kernels)} kernels and {plans} plans, {total:.1f} MiB, from {folder}")
     else:
         print(f"folder   {folder}")
-        print(f"kernels  {len(found)}")
-        print(f"size     {size / 2**20:.1f} MiB of at most {limit >> 20} MiB")
+        limit = KERNELS.budget() >> 20
+        print(f"kernels  {len(kernels)}, {size / 2**20:.1f} MiB of at most {limit} MiB")
+        print(
+            f"plans    {plans}, {plan_size / 2**20:.1f} MiB of at most {PLANS.budget() >> 20} MiB"
+        )

@@ -56,7 +56,7 @@ def classify(
     threads: options.Threads = None,
 ) -> None:
     """Name what is in photos."""
-    from cenote.backends.registry import check_placement
+    from cenote.backends.devices import check_placement
     from cenote.io.labels import read_labels
     from cenote.jobs.classify import Classifier
     from cenote.loading import names_a_file, read_source
@@ -71,7 +71,9 @@ def classify(
         raise typer.Exit(1)
     names = read_labels(labels) if labels else None
     check_placement(device if scheduler is None else "cpu", threads)  # workers have their own
-    classifier = Classifier(read_source(model, weights or "pretrained"), names, device, threads)
+    classifier = Classifier(
+        read_source(model, weights or "pretrained", device), names, device, threads
+    )
     if classifier.guesses_preprocessing:
         note(f"{model} has no 'mean' and 'std' in its metadata; using ImageNet's")
     warnings.filterwarnings("ignore", module="PIL")  # about odd tags in photos that read well

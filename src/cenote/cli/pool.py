@@ -96,7 +96,7 @@ def pool(
     threads: options.Threads = None,
 ) -> None:
     """Pool an array or an image of any size."""
-    from cenote.backends.registry import check_placement
+    from cenote.backends.devices import check_placement
     from cenote.jobs.pool import FilePooling, Pooling
     from cenote.ops.pooling.mode import Ties
     from cenote.settings import get_threads

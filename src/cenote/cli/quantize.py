@@ -70,7 +70,7 @@ def quantize(
     threads: options.Threads = None,
 ) -> None:
     """Turn a model into 8-bit integers, and report what that cost."""
-    from cenote.backends.registry import check_placement
+    from cenote.backends.devices import check_placement
     from cenote.io.labels import read_labels
     from cenote.jobs import quantize as files
     from cenote.loading import names_a_file, read_source

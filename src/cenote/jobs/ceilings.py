@@ -7,8 +7,8 @@ from typing import NamedTuple
 from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen import Type
 from cenote.backends.cpu.codegen.dots import Dot
-from cenote.backends.cpu.kernel import BYTE, Call, Kernel, KernelBuilder
-from cenote.backends.cpu.program import Program
+from cenote.backends.cpu.kernel import Call, Kernel, KernelBuilder
+from cenote.backends.cpu.link import program_of
 from cenote.backends.cpu.target import Target, cache_bytes, current_target
 from cenote.backends.protocol import Step
 from cenote.native import pool
@@ -73,11 +73,10 @@ class Ceilings(NamedTuple):
 
 
 def _seconds(call: Call, target: Target, threads: int) -> float:
-    program = Program([call], {}, 0, 0, target, threads)
-    arena, times = pool.allocate((program.arena_bytes,), BYTE), []
+    program, times = program_of([call], target, threads), []
     for _ in range(_TRIES):
         start = time.perf_counter()
-        program(arena)
+        program.run([])
         times.append(time.perf_counter() - start)
     return min(times)
 

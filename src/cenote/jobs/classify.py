@@ -13,7 +13,6 @@ import numpy as np
 
 from cenote.chunked.threads import in_lanes
 from cenote.errors import ArgumentError, FileError
-from cenote.graph import Savable
 from cenote.io.images import read_image
 from cenote.io.labels import parse_labels
 from cenote.runtime.model import Model
@@ -24,6 +23,7 @@ from cenote.zoo.photos import ImageInput, imagenet_labels
 
 if TYPE_CHECKING:
     from cenote.chunked.cluster import Cluster
+    from cenote.graph import Savable
 
 BATCH = 8
 

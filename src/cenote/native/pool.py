@@ -11,7 +11,7 @@ from collections import deque
 import numpy as np
 
 from cenote.errors import DeviceError
-from cenote.spec import Array, DType, Shape
+from cenote.spec import BYTE, Array, DType, Shape
 
 ALIGNMENT = 64
 # Below this, malloc recycles memory by itself and is quicker about it.
@@ -20,8 +20,6 @@ POOLED_FROM = 32 << 10
 MAX_IDLE_BYTES = 512 << 20
 # and when a new block would bring all blocks to this multiple of the most ever in use at once.
 MAX_GROWTH = 1.5
-
-_BYTE = np.dtype(np.uint8)
 
 
 class _Lease(weakref.ref[Array]):
@@ -46,7 +44,7 @@ class _Pool:
     def take(self, nbytes: int) -> Array:
         block = self._waiting_block(nbytes) or self._new_block(_size_class(nbytes))
         # NumPy points every view at `owner`, as its own base is no array. It dies last.
-        owner = np.frombuffer(block, _BYTE, nbytes)
+        owner = np.frombuffer(block, BYTE, nbytes)
         lease = _Lease(owner, self._give_back)
         lease.block = block
         self._leases[id(lease)] = lease
@@ -99,7 +97,7 @@ _pool = _Pool()
 
 def aligned_bytes(nbytes: int) -> Array:
     try:
-        raw = np.empty(nbytes + ALIGNMENT, _BYTE)
+        raw = np.empty(nbytes + ALIGNMENT, BYTE)
     except (MemoryError, ValueError) as error:
         raise DeviceError(
             f"this needs a block of {nbytes / 2**30:,.1f} GiB, which the machine does not have; "

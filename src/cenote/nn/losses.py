@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cenote.backends.registry import has_own_memory
+from cenote.backends.devices import has_own_memory
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.nn.module import Module
 from cenote.ops import loss as ops

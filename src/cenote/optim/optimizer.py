@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cenote.backends.registry import place
+from cenote.backends.devices import place
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.optim.updates import Rule, update
 from cenote.spec import Array, DType

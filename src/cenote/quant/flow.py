@@ -20,6 +20,7 @@ from cenote.quant.recipe import Recipe
 from cenote.quant.report import Fidelity, Report, best_time, describe_islands, describe_layers
 from cenote.quant.samples import Samples
 from cenote.quant.search import Search
+from cenote.runtime.kept import opened
 from cenote.runtime.model import Model, outputs_of, own_threads, planner_of
 from cenote.spec import Spec
 
@@ -96,7 +97,7 @@ def quantize(
         held_out=len(held_out),
         agreement=fidelity.agreement,
         snr=fidelity.snr,
-        float_bytes=_size(planner_of(model).source, network.base),
+        float_bytes=_size(opened(planner_of(model).source), network.base),
         int8_bytes=_size(source, network.base),
         float_seconds=best_time(lambda: model(*first)),
         int8_seconds=best_time(lambda: small(*first)),

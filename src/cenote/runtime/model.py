@@ -1,19 +1,24 @@
 """`Model`: a network that is ready to run."""
 
+from __future__ import annotations
+
 import copy
 import os
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cenote.backends.registry import check_placement
+from cenote.backends.devices import check_placement
 from cenote.errors import ArgumentError
-from cenote.graph import Port, Savable
+from cenote.ports import Port
 from cenote.runtime.plan import Plan
 from cenote.runtime.planner import Planner
 from cenote.runtime.stages import planner_for
 from cenote.settings import check_threads, get_threads
 from cenote.spec import Array
+
+if TYPE_CHECKING:  # running a saved plan imports no graph
+    from cenote.graph import Savable
 
 
 class Model:

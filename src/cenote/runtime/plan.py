@@ -1,6 +1,5 @@
 """A graph compiled for one device and one set of input shapes."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -65,6 +64,8 @@ class Plan:
         if not isinstance(repeat, int) or repeat < 1:
             raise ArgumentError(f"profile: repeat={repeat!r}; use a whole number from 1 up")
         self._executable.run(arrays)  # the first run pays for fresh memory
+        import statistics
+
         runs = [self._executable.time_steps(arrays) for _ in range(repeat)]
         return Profile(self.steps, [statistics.median(times) for times in zip(*runs, strict=True)])
 

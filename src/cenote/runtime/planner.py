@@ -1,32 +1,45 @@
 """The plans of one network on one device."""
 
+from __future__ import annotations
+
 import os
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from cenote.backends import WeightStore, get_backend
+from cenote.backends import Executable, Runnable, WeightStore, get_backend
 from cenote.errors import ArgumentError
-from cenote.graph import Graph, Savable
+from cenote.native.program import Loaded
+from cenote.native.store import Store
 from cenote.runtime.arrays import as_host_array, dense
 from cenote.runtime.plan import Plan
 from cenote.spec import Array, Spec
 from cenote.support.locks import Lock
 from cenote.support.lru import Lru
 
+if TYPE_CHECKING:
+    from cenote.graph import Graph, Savable
+
 # A plan holds no weights and no activations of its own, so this bounds mostly Python objects.
 MAX_PLANS = 64
 
+Key: TypeAlias = tuple[tuple[Spec, ...], int]  # the inputs, and the number of threads
+
 
 class Planner:
-    """Makes a plan for each set of input shapes, and keeps them. A pickle holds no plans."""
+    """Finds a plan for each set of input shapes: in memory, on disk, or by compiling.
+
+    Plans are on disk only for a source with a `fingerprint`. A pickle holds none.
+    """
 
     def __init__(self, source: Savable, device: str, precision: str = "float32") -> None:
         self.source, self.device, self.precision = source, device, precision
         self.identity = os.urandom(16).hex()  # shared by its pickles, for workers to know it by
         self.why_fixed = ""  # for whoever gives a size that an input does not take
         self.weights: WeightStore = weakref.WeakValueDictionary()
-        self.plans: Lru[tuple[tuple[Spec, ...], int], Plan] = Lru(MAX_PLANS)
+        self.plans: Lru[Key, Runnable] = Lru(MAX_PLANS)
+        fingerprint = getattr(source, "fingerprint", None) if device == "cpu" else None
+        self._store = Store(fingerprint, precision) if fingerprint else None
         self._planning = Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -52,26 +65,46 @@ class Planner:
             port._check(spec, self.why_fixed)
         return self.source.graph(specs)
 
-    def plan(self, specs: tuple[Spec, ...], threads: int) -> Plan:
-        key = specs, threads
-        if plan := self.plans.get(key):
-            return plan
-        with self._planning:
-            return self.plans.get(key) or self.plans.put(key, self._compile(specs, threads))
-
     def prepare(self, threads: int) -> None:
-        """Plan for the source's example, if it has one."""
-        if self.source.example is not None:
-            self.plan(tuple(self.source.example), threads)
+        """Plan now, if the inputs have no free size."""
+        example, shapes = self.source.example, [port.shape for port in self.source.inputs]
+        if example is not None and shapes == [spec.shape for spec in example]:
+            self.expect(example, threads)
 
     def plan_for(self, inputs: Sequence[Any], threads: int) -> Plan:
         return self.plan(tuple(map(Spec.of, self.arrays(inputs))), threads)
 
     def run(self, inputs: Sequence[Any], threads: int) -> Sequence[Array]:
         arrays = self.arrays(inputs)
-        plan = self.plan(tuple([Spec(x.shape, x.dtype) for x in arrays]), threads)
-        return plan._executable.run(arrays)
+        specs = tuple([Spec(x.shape, x.dtype) for x in arrays])
+        return (self.plans.get((specs, threads)) or self.runnable(specs, threads)).run(arrays)
 
-    def _compile(self, specs: tuple[Spec, ...], threads: int) -> Plan:
-        graph, backend = self.graph(specs), get_backend(self.device)
-        return Plan(specs, backend.compile(graph, threads, self.weights, self.precision))
+    def runnable(self, specs: tuple[Spec, ...], threads: int) -> Runnable:
+        """The quickest way to run these inputs."""
+        key = specs, threads
+        with self._planning:
+            return self.plans.get(key) or self.plans.put(key, self._own(key))
+
+    def expect(self, specs: Sequence[Spec], threads: int) -> None:
+        """These inputs will come often, so make a plan for them alone now."""
+        self.runnable(tuple(specs), threads)
+
+    def plan(self, specs: tuple[Spec, ...], threads: int) -> Plan:
+        """A plan for these inputs alone that knows its steps. They run on it from now on."""
+        key = specs, threads
+        with self._planning:
+            found: Any = self.plans.get(key)
+            if not hasattr(found, "time_steps"):
+                found = self.plans.put(key, self._compile(key))
+            return Plan(specs, found)
+
+    def _own(self, key: Key) -> Runnable:
+        image = self._store and self._store.load(self._store.name("one", key))
+        return (image and Loaded(image).program()) or self._compile(key)
+
+    def _compile(self, key: Key) -> Executable:
+        graph, backend = self.graph(key[0]), get_backend(self.device)
+        executable: Any = backend.compile(graph, key[1], self.weights, self.precision)
+        if self._store:
+            self._store.save(self._store.name("one", key), executable.image)
+        return executable  # type: ignore[no-any-return]

@@ -7,13 +7,13 @@ import functools
 import time
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from cenote.backends import Step as Row
 from cenote.errors import ArgumentError, CenoteError
-from cenote.graph import Port, Savable
+from cenote.ports import Port
 from cenote.runtime.plan import Plan
 from cenote.runtime.planner import MAX_PLANS, Planner
 from cenote.runtime.steps import Between, Block, Known, Stage, Step
@@ -28,12 +28,15 @@ _LARGEST_FREE_NUMBER = 2**24
 checkpoint: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=lambda: None)
 
 
-class Staged(Savable, Protocol):
-    @property
-    def steps(self) -> Block: ...
+if TYPE_CHECKING:  # running a saved plan imports no graph
+    from cenote.graph import Savable
 
-    def part(self, number: int, inputs: Sequence[Port], known: Sequence[Known]) -> Savable:
-        """The network that a stage runs when these values steer it."""
+    class Staged(Savable, Protocol):
+        @property
+        def steps(self) -> Block: ...
+
+        def part(self, number: int, inputs: Sequence[Port], known: Sequence[Known]) -> Savable:
+            """The network that a stage runs when these values steer it."""
 
 
 def planner_for(source: Any, device: str, precision: str) -> Planner:

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from cenote.backends.registry import place
+from cenote.backends.devices import place
 from cenote.errors import GradientError
 from cenote.ops.arithmetic import Add
 from cenote.runtime import eager

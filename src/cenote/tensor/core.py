@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from cenote.backends import get_backend
-from cenote.backends.registry import device_name, has_own_memory, place
+from cenote.backends.devices import device_name, has_own_memory, place
 from cenote.backends.resident import Resident
 from cenote.errors import ArgumentError, GradientError
 from cenote.runtime.arrays import as_array, dense

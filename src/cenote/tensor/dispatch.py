@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cenote.backends import Executable
-from cenote.backends.registry import has_own_memory, place
+from cenote.backends.devices import has_own_memory, place
 from cenote.errors import ArgumentError, GradientError
 from cenote.ops import Op
 from cenote.ops.movement import Reshape

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cenote.backends.registry import place
+from cenote.backends.devices import place
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.ops.activation import Clip
 from cenote.ops.arithmetic import Maximum, Minimum

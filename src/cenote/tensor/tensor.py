@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cenote.backends.registry import place
+from cenote.backends.devices import place
 from cenote.errors import ArgumentError, GradientError, UnsupportedError
 from cenote.ops import Op, activation, arithmetic, logic, movement, reduction
 from cenote.ops.indexing import ArgMax, TopK

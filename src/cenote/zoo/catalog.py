@@ -1,6 +1,5 @@
 """What the zoo holds. These are facts alone, so reading them loads no layer."""
 
-import difflib
 from typing import NamedTuple
 
 from cenote.errors import ArgumentError
@@ -64,6 +63,8 @@ def names() -> list[str]:
 def find(name: str) -> Entry:
     if isinstance(name, str) and name in _ENTRIES:
         return _ENTRIES[name]
+    import difflib
+
     close = difflib.get_close_matches(str(name).lower(), _ENTRIES, n=1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     raise ArgumentError(f"model {name!r} is unknown{hint}; the zoo has {', '.join(_ENTRIES)}")

@@ -18,7 +18,7 @@ from cenote.zoo.alexnet import AlexNet
 from cenote.zoo.catalog import Entry, find, names
 from cenote.zoo.densenet import DenseNet
 from cenote.zoo.googlenet import GoogLeNet
-from cenote.zoo.hub import fetch
+from cenote.zoo.hub import locate
 from cenote.zoo.mobilenet import MobileNetV3
 from cenote.zoo.namings import State, translated
 from cenote.zoo.resnet import ResNet
@@ -60,7 +60,7 @@ def create_described(
     description = entry.preprocessing.to_metadata()
     if weights is None:
         return _random(entry, num_classes or _IMAGENET_CLASSES).eval(), description
-    path = _locate(name, weights)
+    path = locate(name, weights)
     arrays, metadata = safetensors.read(path)
     is_native = files.kind_of(path, metadata) is not None
     try:
@@ -87,22 +87,6 @@ def _random(entry: Entry, num_classes: int) -> nn.Module:
         if isinstance(layer, nn.Conv2d | nn.Linear) and path != entry.head:
             layer.weight = nn.Parameter(layer.weight.detach().numpy() * math.sqrt(6))
     return module
-
-
-def _locate(name: str, weights: object) -> str | os.PathLike[str]:
-    if not isinstance(weights, str | os.PathLike):
-        raise ArgumentError(
-            f"weights is a {type(weights).__name__}; use 'pretrained', a safetensors file or None"
-        )
-    if weights != "pretrained":
-        return weights
-    if repository := find(name).repository:
-        return fetch(repository)
-    raise ArgumentError(
-        f"{name} has no pretrained weights on Hugging Face. Save torchvision's with\n"
-        f"  safetensors.torch.save_file(torchvision.models.{name}(weights='DEFAULT').state_dict(), "
-        f"'{name}.safetensors')\nand pass that file as weights= (or --weights)"
-    )
 
 
 def _fit(

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from cenote.errors import DownloadError
+from cenote.errors import ArgumentError, DownloadError
+from cenote.zoo.catalog import find
 
 _FILE = "model.safetensors"
 
@@ -62,3 +63,21 @@ def _why(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno:
         return f"{reason}. Set HF_HOME to a writable folder with room"
     return f"{reason}. Try again with a network connection"
+
+
+def locate(name: str, weights: object) -> str | os.PathLike[str]:
+    """The file that `weights` stands for, downloaded if need be."""
+    repository = find(name).repository
+    if not isinstance(weights, str | os.PathLike):
+        raise ArgumentError(
+            f"weights is a {type(weights).__name__}; use 'pretrained', a safetensors file or None"
+        )
+    if weights != "pretrained":
+        return weights
+    if repository:
+        return fetch(repository)
+    raise ArgumentError(
+        f"{name} has no pretrained weights on Hugging Face. Save torchvision's with\n"
+        f"  safetensors.torch.save_file(torchvision.models.{name}(weights='DEFAULT').state_dict(), "
+        f"'{name}.safetensors')\nand pass that file as weights= (or --weights)"
+    )

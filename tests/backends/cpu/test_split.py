@@ -5,7 +5,7 @@ import pytest
 
 from cenote.backends import get_backend
 from cenote.backends.cpu.backend import lower
-from cenote.backends.cpu.program import MIN_TASK_CYCLES, task_count
+from cenote.backends.cpu.link import MIN_TASK_CYCLES, task_count
 from cenote.graph import Constant, apply, trace
 from cenote.ops.convolution import Conv
 from cenote.spec import FLOAT32, Spec

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from cenote.backends.cpu import scheduler
+from cenote.backends.cpu import link
 from cenote.backends.cpu.target import TARGETS, available_targets, current_target
 from cenote.errors import ArgumentError
 from cenote.ops import activation, arithmetic
@@ -46,7 +46,7 @@ def test_kernels_use_vectors_and_call_no_library(target):
         code,
     )
     assert not re.findall(r"^\s+(?:callq?|blr?)\s.*", code, re.MULTILINE)
-    for emit in (scheduler.emit_runner, scheduler.emit_worker):  # these call through pointers
+    for emit in link.RUNTIME:  # these call through pointers
         code = assembly(emit(target, "function"), target)
         assert not re.findall(r"^\s+(?:callq?\s+[^*\s]|bl\s).*", code, re.MULTILINE)
 

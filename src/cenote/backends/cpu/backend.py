@@ -13,7 +13,9 @@ from cenote.backends.cpu.lowering import Lowering
 from cenote.backends.cpu.target import available_targets, current_target
 from cenote.backends.protocol import WeightStore
 from cenote.graph import Graph
+from cenote.native.image import Image
 from cenote.settings import cache_folder, get_threads
+from cenote.sizes import Record
 from cenote.support.limits import enough_memory
 
 
@@ -52,3 +54,9 @@ class CpuBackend:
         self, graph: Graph, threads: int, weights: WeightStore, precision: str = "float32"
     ) -> CpuExecutable:
         return CpuExecutable(lower(graph, threads, weights, precision))
+
+    def compile_for_many(
+        self, graph: Graph, threads: int, weights: WeightStore, precision: str, record: Record
+    ) -> Image:
+        """A plan for all the sizes that meet the conditions which `record` has by the end."""
+        return lower(graph, threads, weights, precision).image(record)

@@ -1,77 +1,93 @@
-"""From LLVM IR to an address that can be called, through the disk cache."""
+"""From LLVM IR to machine code, through the disk cache and on all threads."""
 
+import ctypes
 import functools
-import hashlib
 import os
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from cenote.backends.cpu.objects import flatten
 from cenote.backends.cpu.target import Target
-from cenote.errors import DeviceError
 from cenote.native import cache
+from cenote.native.image import Code
+from cenote.settings import usable_cpus
+
+# More than this many would wait for the one thread that writes their IR.
+MAX_COMPILERS = 8
 
 _lock = threading.RLock()
-_addresses: dict[tuple[object, Target], int] = {}
-
-if hasattr(os, "register_at_fork"):
-    # A fork waits for a compilation in another thread, so the child finds LLVM's locks free.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_codes: dict[tuple[object, Target], Future[Code]] = {}
 
 
-def load(key: object, target: Target, emit: Callable[[str], str]) -> int:
-    """The address of the function that `emit(name)` defines. `repr(key)` must determine it."""
-    if address := _addresses.get((key, target)):
-        return address
+def request(key: object, target: Target, emit: Callable[[str], str]) -> Future[Code]:
+    """Start on the function that `emit(name)` defines. `repr(key)` must determine it."""
+    if found := _codes.get((key, target)):
+        return found
     with _lock:
-        identity = f"{key!r} {target!r} {_toolchain()}"
-        name = "cenote_" + hashlib.sha256(identity.encode()).hexdigest()[:40]
-        engine = _engine(target)
-        if not (address := engine.get_function_address(name)):
-            if (code := cache.read(name)) is None:
-                code = compile_object(emit(name), target)
-                cache.write(name, code)
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            address = engine.get_function_address(name)
-        _addresses[key, target] = address
-        return int(address)
+        name = cache.name_for(key, target, llvm.get_process_triple())
+        future: Future[Code] = Future()
+        if (code := cache.KERNELS.read(name)) is not None:
+            future.set_result(code)
+        else:
+            source = emit(name)
+            try:
+                future = _compilers().submit(_compile_and_keep, name, source, target)
+            except RuntimeError:  # Python is shutting down, or may start no more threads
+                future.set_result(_compile_and_keep(name, source, target))
+        return _codes.setdefault((key, target), future)
 
 
 @functools.cache
-def _toolchain() -> str:
-    """Everything outside a kernel's key that shapes its code: LLVM, and our own emitters."""
-    digest = hashlib.sha256()
-    backend = Path(__file__).parent
-    for folder in (backend, backend.parents[1] / "ops"):
-        for path in sorted(folder.rglob("*.py")) or sorted(folder.rglob("*.pyc")):
-            digest.update(path.read_bytes())
-    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {digest.hexdigest()}"
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(usable_cpus(), MAX_COMPILERS), "cenote compiler")
 
 
-def target_machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    triple = "-".join([target.arch, *llvm.get_process_triple().split("-")[1:]])
-    if sys.platform == "win32":
-        triple += "-elf"  # the only object format that MCJIT loads there
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+def _compile_and_keep(name: str, source: str, target: Target) -> Code:
+    code = compile_code(name, source, target)
+    cache.KERNELS.write(name, code)
+    return code
+
+
+def _wait_for_compilers() -> None:
+    """So that a forked child finds LLVM's locks free, and nothing that only its parent awaits."""
+    _lock.acquire()
+    if _compilers.cache_info().currsize:
+        _compilers().shutdown()
+        _compilers.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_wait_for_compilers, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
 
-_compiling_machine = functools.cache(target_machine)
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
 
 
-def optimized_module(source: str, target: Target) -> Any:
+def target_machine(target: Target, system: str = sys.platform) -> Any:
+    """It writes ELF on every system, with that system's way of passing arguments."""
+    _initialize()
+    triple, features = f"{target.arch}-unknown-linux", target.features
+    if target.arch == "aarch64":  # Apple, Android and Windows keep this register for themselves
+        features = ",".join(filter(None, [features, "+reserve-x18"]))
+    elif system == "win32":
+        triple = "x86_64-pc-windows-msvc-elf"
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def optimized_module(source: str, machine: Any) -> Any:
     """Kernels are written as they should run, so only variables and address sums are tidied."""
-    machine = _compiling_machine(target)
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()  # past this point, a mistake in the IR would abort the process
@@ -82,25 +98,21 @@ def optimized_module(source: str, target: Target) -> Any:
     return module
 
 
-def compile_object(source: str, target: Target) -> bytes:
-    with _lock, optimized_module(source, target) as module:
-        return bytes(_compiling_machine(target).emit_object(module))
+def compile_code(name: str, source: str, target: Target, system: str = sys.platform) -> Code:
+    machine = target_machine(target, system)
+    with optimized_module(source, machine) as module:
+        return flatten(name, _emit_object(machine, module))
 
 
-@functools.cache
-def _engine(target: Target) -> Any:
+def _emit_object(machine: Any, module: Any) -> bytes:
+    """`machine.emit_object`, but past llvmlite's one lock: nothing here is shared."""
+    library = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
     try:
-        llvm.check_jit_execution()
-    except OSError as error:
-        raise DeviceError(
-            f"device='cpu' generates machine code, which this system forbids ({error}); "
-            "allow executable memory, or use device='reference'"
-        ) from error
-    # llvmlite's own memory manager keeps an object's sections together, as the small code
-    # model needs.
-    machine = target_machine(target)
-    module = llvm.parse_assembly("", llvm.create_context())
-    module.triple = machine.triple
-    engine = llvm.create_mcjit_compiler(module, machine, use_lmm=True)
-    engine._dispose = lambda: None  # worker threads run this code until the process is gone
-    return engine
+        start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)

@@ -11,7 +11,6 @@ of them, on any thread, so results never depend on the number of threads.
 from __future__ import annotations
 
 import contextlib
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -22,20 +21,14 @@ from cenote.backends.buffers import Buffer, View
 from cenote.backends.cpu.codegen import F64, I64, Builder, Pointer, Val
 from cenote.backends.cpu.codegen.values import ADDRESS
 from cenote.backends.cpu.target import Target
-from cenote.spec import INT64, DType
+from cenote.spec import BYTE, INT64, DType
 
 # A whole number, a float, a pointer to a view's first element or to a plan, or a tuple of these.
 Argument: TypeAlias = "int | float | View | Subplan | Sequence[Argument]"
 Kind: TypeAlias = "type[int] | type[float] | DType | tuple[Kind, ...]"
 Signature: TypeAlias = tuple[tuple[str, Kind], ...]
-# Where each buffer is in a run: which of its arrays, and how many bytes into it.
+# Where each buffer is in a run: in which slot, and how many bytes into it.
 Places: TypeAlias = Mapping[Buffer, tuple[int, int]]
-
-BYTE: DType = np.dtype(np.uint8)
-
-# Where NumPy's C API keeps an array's data pointer: right after the object's header. Reading it
-# natively saves a microsecond an array over `array.ctypes.data`.
-DATA_OFFSET = object.__basicsize__
 
 
 @dataclass(frozen=True)
@@ -57,18 +50,13 @@ class Subplan:
     arena_bytes: int
 
 
-def array_data(arrays: Pointer, slot: Val | int, dtype: DType) -> Pointer:
-    """The data of entry `slot` in a table of NumPy array objects."""
-    return ((arrays + slot).follow(BYTE) + DATA_OFFSET).follow(dtype)
-
-
 class KernelBuilder(Builder):
-    """`void kernel(arguments, arrays, first unit, end unit, scratch)`."""
+    """`void kernel(arguments, slots, first unit, end unit, scratch)`."""
 
     def __init__(self, target: Target, signature: Signature) -> None:
         super().__init__(target, [ADDRESS, ADDRESS, I64, I64, ADDRESS])
-        words, arrays, self.begin, self.end, scratch = self.parameters
-        self._next_word, self._arrays = Pointer(words, INT64), Pointer(arrays, INT64)
+        words, slots, self.begin, self.end, scratch = self.parameters
+        self._next_word, self._slots = Pointer(words, INT64), Pointer(slots, INT64)
         self._scratch = scratch
         self._arguments = {name: self._read(kind) for name, kind in signature}
 
@@ -80,7 +68,7 @@ class KernelBuilder(Builder):
         if isinstance(kind, tuple):
             return [self._read(item) for item in kind]
         if isinstance(kind, np.dtype):
-            return (array_data(self._arrays, self._word(), BYTE) + self._word()).cast(kind)
+            return ((self._slots + self._word()).follow(BYTE) + self._word()).cast(kind)
         return self._word().bitcast(F64) if kind is float else self._word()
 
     def __getitem__(self, name: str) -> Any:
@@ -108,13 +96,11 @@ def kind_of(argument: Argument) -> Kind:
     return tuple(map(kind_of, argument))
 
 
-def flatten(arguments: Sequence[Argument]) -> Iterator[int | View | Subplan]:
-    """The arguments in the order that `KernelBuilder` reads them, floats as their bits."""
+def flatten(arguments: Sequence[Argument]) -> Iterator[int | float | View | Subplan]:
+    """The arguments in the order that `KernelBuilder` reads them."""
     for argument in arguments:
-        if isinstance(argument, int | View | Subplan):
+        if isinstance(argument, int | float | View | Subplan):
             yield argument
-        elif isinstance(argument, float):
-            yield struct.unpack("q", struct.pack("d", argument))[0]
         else:
             yield from flatten(argument)
 

@@ -8,23 +8,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from cenote.backends import registry
-from cenote.backends.buffers import View, dense_strides
+from cenote.backends.buffers import Buffer, View, dense_strides
+from cenote.backends.cpu import link
 from cenote.backends.cpu.calling import Caller
 from cenote.backends.cpu.kernel import Call, Subplan
 from cenote.backends.cpu.kernels.copying import copy
-from cenote.backends.cpu.program import plan_arena, run_now
 from cenote.backends.cpu.target import Target
 from cenote.backends.lowering import NodeLoop
 from cenote.backends.protocol import WeightStore
 from cenote.graph import Constant, Graph, Node, Value
 from cenote.native import pool
+from cenote.native.image import Image
 from cenote.ops import Op
-from cenote.spec import Array, DType, Shape, Spec
+from cenote.sizes import Record
+from cenote.spec import INT64, Array, DType, Shape, Spec
 from cenote.support import spilling
 
 Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], None])
@@ -42,19 +44,7 @@ class OwnOp(Op):
         raise NotImplementedError
 
 
-class HostCall(NamedTuple):
-    """An op that runs on its NumPy reference, between native calls. The views are dense."""
-
-    op: Op
-    inputs: list[View]
-    outputs: list[View]
-
-    @property
-    def views(self) -> list[View]:
-        return [*self.inputs, *self.outputs]
-
-
-class Lowering(Caller, NodeLoop[Any]):
+class Lowering(Caller, NodeLoop[Call]):
     family = "cpu"
 
     def __init__(
@@ -71,6 +61,8 @@ class Lowering(Caller, NodeLoop[Any]):
         self.precision, self._weights = precision, weights
         self.constants: list[Array] = []  # the store holds only what some plan does
         self._preparing = False
+        self._fault_words = Buffer(0)
+        self._faults: list[tuple[str, Sequence[int]]] = []
         self._lower(graph)
 
     def _apply_rule(self, op: Op, node: Node) -> None:
@@ -167,7 +159,7 @@ class Lowering(Caller, NodeLoop[Any]):
 
     def _add(self, call: Call) -> None:
         if self._preparing:
-            run_now(call, self.target, self.threads)
+            link.run_now(call, self.target, self.threads)
         else:
             self.calls.append(call)
 
@@ -175,14 +167,21 @@ class Lowering(Caller, NodeLoop[Any]):
         """A graph for a kernel to run on its own thread, with the same weights."""
         inner = Lowering(graph, self.target, 1, self._weights, self.precision, ports)
         self.constants += inner.constants
-        calls = [call for call in inner.calls if isinstance(call, Call)]
-        assert len(calls) == len(inner.calls)
-        return Subplan(calls, *plan_arena([call.views for call in calls], ports))
+        assert not inner._faults
+        return Subplan(inner.calls, *link.plan_arena(inner.calls, [port.buffer for port in ports]))
 
-    def call_reference(self, node: Node) -> None:
-        inputs = [self.dense(value) for value in node.inputs]
-        call: Any = HostCall(node.op, inputs, [self.output(y) for y in node.outputs])
-        self.calls.append(call)
+    def fault(self, message: str, *numbers: int) -> View:
+        """An int64 that is 0. If a kernel leaves another number there, the run raises.
+
+        The `ArgumentError` says `message.format(that_number, *numbers)`.
+        """
+        self._faults.append((message, numbers))
+        self._fault_words.nbytes += INT64.itemsize
+        return View(self._fault_words, INT64, (), (), len(self._faults) - 1)
+
+    def image(self, record: Record | None = None) -> Image:
+        ports = link.Ports(self.inputs, self.outputs, self._fault_words, self._faults)
+        return link.link(self.calls, ports, self.target, self.threads, record)
 
 
 def _filled(size: int, dtype: DType, value: int) -> Array:

@@ -14,23 +14,43 @@ from collections.abc import Callable
 
 from cenote.backends.cpu.codegen import I32, Builder, Pointer, Val
 from cenote.backends.cpu.codegen.values import ADDRESS
-from cenote.backends.cpu.kernel import BYTE, array_data
 from cenote.backends.cpu.target import Target
+from cenote.native.layouts import (
+    ACQUIRE,
+    ARENA_SLOT,
+    ARGUMENTS,
+    BUSY,
+    CONSTANT_SLOT,
+    FIRST,
+    HEADER_WORDS,
+    KERNEL,
+    OFFER_SCRATCH,
+    OFFER_SCRATCH_BYTES,
+    OFFER_SLOTS,
+    OFFER_STEP,
+    OPEN_TASKS,
+    POOL,
+    RELEASE,
+    SCRATCH_BYTES,
+    SCRATCH_OFFSET,
+    SEAT_ASLEEP,
+    SEAT_LOCK,
+    SEAT_NUMBER,
+    SEAT_SHARE,
+    SEAT_WORDS,
+    SEATS,
+    STEP_COUNT,
+    STEP_WORDS,
+    TASKS,
+    THREADS,
+    UNITS,
+)
 from cenote.native.pool import ALIGNMENT
-from cenote.spec import INT64
+from cenote.spec import BYTE, INT64
 
-# Layouts, in 8-byte words. What different threads write lies 128 bytes apart.
-# The pool: its lock functions, then the step on offer, then one seat a thread (0 is the caller's).
-ACQUIRE, RELEASE = 0, 1
-BUSY, OFFER_STEP, OFFER_ARRAYS, OFFER_SCRATCH, OFFER_SCRATCH_BYTES = 16, 17, 18, 19, 20
-OPEN_TASKS = 32
-SEATS, SEAT_WORDS = 48, 16
-SEAT_SHARE, SEAT_ASLEEP, SEAT_LOCK, SEAT_NUMBER = 0, 1, 2, 3
-# A program: a header, then its steps.
-POOL, STEP_COUNT, THREADS, SCRATCH_OFFSET, SCRATCH_BYTES, HEADER_WORDS = range(6)
-KERNEL, ARGUMENTS, FIRST, UNITS, TASKS, STEP_WORDS = range(6)
-# In a run's table of arrays, the arena follows the stand-in that makes an offset an address.
-ABSOLUTE_SLOT, ARENA_SLOT = 0, 1
+# Where NumPy's C API keeps an array's data pointer: right after the object's header. Reading it
+# natively saves a microsecond an array over `array.ctypes.data`.
+_DATA_OFFSET = object.__basicsize__
 
 _TASK_BITS = 24
 _TASK_MASK = (1 << _TASK_BITS) - 1
@@ -73,25 +93,26 @@ def _wake(k: Builder, pool: Pointer, seat: Pointer) -> None:
 
 
 def _call(
-    k: Builder, step: Pointer, arrays: Pointer, begin: Val, end: Val, scratch: Pointer
+    k: Builder, step: Pointer, slots: Pointer, begin: Val, end: Val, scratch: Pointer
 ) -> None:
     kernel, arguments = (step + KERNEL).follow(BYTE), (step + ARGUMENTS).follow(BYTE)
     begin, end = begin + step[FIRST], end + step[FIRST]
-    k.call_void(kernel, arguments.address, arrays.address, begin, end, scratch.address)
+    with k.when(begin < end):  # at some sizes a step has no work
+        k.call_void(kernel, arguments.address, slots.address, begin, end, scratch.address)
 
 
-def run_alone(k: Builder, program: Pointer, arrays: Pointer, arena: Pointer) -> None:
+def run_alone(k: Builder, program: Pointer, slots: Pointer, arena: Pointer) -> None:
     """A whole program on the calling thread. The arena is aligned already."""
     with k.loop(program[STEP_COUNT]) as index:
         step = program + (index * STEP_WORDS + HEADER_WORDS)
-        _call(k, step, arrays, k.index(0), step[UNITS], arena + program[SCRATCH_OFFSET])
+        _call(k, step, slots, k.index(0), step[UNITS], arena + program[SCRATCH_OFFSET])
 
 
 def _run_task(k: Builder, pool: Pointer, me: Val, task: Val) -> None:
-    step, arrays = (pool + OFFER_STEP).follow(INT64), (pool + OFFER_ARRAYS).follow(INT64)
+    step, slots = (pool + OFFER_STEP).follow(INT64), (pool + OFFER_SLOTS).follow(INT64)
     scratch = (pool + OFFER_SCRATCH).follow(BYTE) + me * pool[OFFER_SCRATCH_BYTES]
     begin, end = (index * step[UNITS] // step[TASKS] for index in (task, task + 1))
-    _call(k, step, arrays, begin, end, scratch)
+    _call(k, step, slots, begin, end, scratch)
 
 
 def _work(k: Builder, pool: Pointer, me: Val) -> None:
@@ -122,12 +143,10 @@ def _share_out(k: Builder, pool: Pointer, tasks: Val, threads: Val) -> None:
         _wake(k, pool, _seat(pool, number))
 
 
-def emit_runner(target: Target, name: str) -> str:
-    """`void run(program, arrays)`"""
-    k = Builder(target, [ADDRESS, ADDRESS])
-    program, arrays = (Pointer(parameter, INT64) for parameter in k.parameters)
+def run_together(k: Builder, program: Pointer, slots: Pointer) -> None:
+    """A whole program on the threads of its pool."""
     pool = (program + POOL).follow(INT64)
-    scratch = array_data(arrays, ARENA_SLOT, BYTE) + program[SCRATCH_OFFSET]
+    scratch = (slots + ARENA_SLOT).follow(BYTE) + program[SCRATCH_OFFSET]
     scratch += -scratch.misalignment(ALIGNMENT) & (ALIGNMENT - 1)
     with k.loop(program[STEP_COUNT]) as index:
         step = program + (index * STEP_WORDS + HEADER_WORDS)
@@ -137,16 +156,28 @@ def emit_runner(target: Target, name: str) -> str:
             shared.value = 1 - (pool + BUSY).atomic("xchg", 1)
         for alone in k.either(shared.value.eq(0)):
             if alone:
-                _call(k, step, arrays, k.index(0), step[UNITS], scratch)
+                _call(k, step, slots, k.index(0), step[UNITS], scratch)
                 continue
             (pool + OFFER_STEP).store_pointer(step)
-            (pool + OFFER_ARRAYS).store_pointer(arrays)
+            (pool + OFFER_SLOTS).store_pointer(slots)
             (pool + OFFER_SCRATCH).store_pointer(scratch)
             pool[OFFER_SCRATCH_BYTES] = program[SCRATCH_BYTES]
             _share_out(k, pool, step[TASKS], k.minimum(program[THREADS], step[TASKS]))
             _work(k, pool, k.index(0))
             _wait(k, pool, _seat(pool, 0), lambda: (pool + OPEN_TASKS).atomic_load().eq(0))
             (pool + BUSY).atomic("xchg", 0)
+
+
+def emit_entry(target: Target, name: str) -> str:
+    """`void enter(program, words)`: a count, so many NumPy arrays, and room for their slots."""
+    k = Builder(target, [ADDRESS, ADDRESS])
+    program, words = (Pointer(parameter, INT64) for parameter in k.parameters)
+    slots = words + (1 + words[0])
+    slots[CONSTANT_SLOT] = k.index(0)
+    with k.loop(ARENA_SLOT, ARENA_SLOT + words[0]) as slot:
+        header = (words + slot).follow(BYTE)
+        (slots + slot).store_pointer((header + _DATA_OFFSET).follow(BYTE))
+    run_together(k, program, slots)
     return k.finish(name)
 
 

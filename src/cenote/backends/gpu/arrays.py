@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from cenote.backends.devices import place
 from cenote.backends.gpu.device import Device
 from cenote.backends.gpu.memory import Block
-from cenote.backends.registry import place
 from cenote.backends.resident import Resident
 from cenote.spec import Array, Shape, Spec
 

@@ -81,6 +81,11 @@ def all_tensors(model: onnx.ModelProto) -> list[TensorProto]:
     return [tensor for owner in (model.graph, *model.functions) for tensor in _tensors(owner)]
 
 
+def external_files_of(model: onnx.ModelProto) -> list[str]:
+    tensors = (t for t in all_tensors(model) if t.data_location == TensorProto.EXTERNAL)
+    return sorted({str(e.value) for t in tensors for e in t.external_data if e.key == "location"})
+
+
 def take_arrays(model: onnx.ModelProto, path: Path | None) -> list[Array]:
     """Move all tensors' data out of `model`. Each keeps its place in the list instead."""
     arrays: list[Array] = []

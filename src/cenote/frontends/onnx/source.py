@@ -9,7 +9,7 @@ from typing import Self
 import onnx
 
 from cenote.errors import ArgumentError, FileError, UnsupportedError
-from cenote.frontends.onnx.container import open_model, take_arrays
+from cenote.frontends.onnx.container import external_files_of, open_model, take_arrays
 from cenote.frontends.onnx.conversion import graph_of
 from cenote.frontends.onnx.program import Parser, needed_nodes, port_of, text
 from cenote.frontends.onnx.staging import PartSource, cut
@@ -29,6 +29,7 @@ class OnnxSource:
 
     def __init__(self, skeleton: bytes, arrays: Sequence[Array]) -> None:
         self.skeleton, self.arrays = skeleton, arrays
+        self.external_files: Sequence[str] = ()
         model = onnx.ModelProto.FromString(skeleton)
         self._parse(model)
         declared = {text(item.name): item for item in model.graph.input}
@@ -109,10 +110,13 @@ def read(model: str | os.PathLike[str] | onnx.ModelProto) -> OnnxSource:
         )
     try:
         Parser(proto).parse()  # so that missing ops are named before any weight is read
+        external_files = external_files_of(proto)
         arrays = take_arrays(proto, path)
         spill(arrays)
         # Protobuf frees a message's memory only as a whole, so the source parses a fresh copy.
-        return OnnxSource(proto.SerializeToString(), arrays)
+        source = OnnxSource(proto.SerializeToString(), arrays)
+        source.external_files = external_files
+        return source
     except (FileError, UnsupportedError) as error:
         error.args = (f"{path}: {error}",) if path else error.args
         raise

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from cenote.backends.registry import check_placement
+from cenote.backends.devices import check_placement
 from cenote.errors import ArgumentError
 from cenote.graph import Savable, numbered
 from cenote.runtime.arrays import as_array, dense

@@ -16,7 +16,7 @@ from cenote.backends.cpu import backend
 from cenote.backends.cpu.codegen import F32, U32, dots
 from cenote.backends.cpu.codegen.dots import Dot
 from cenote.backends.cpu.target import AVX2, AVX512, NEON, Target, available_targets
-from cenote.backends.registry import require_precision
+from cenote.backends.devices import require_precision
 from cenote.graph import Constant, apply
 from cenote.ops.convolution import Conv
 from cenote.ops.movement import Concat, Slice
@@ -205,7 +205,7 @@ def test_each_target_gets_its_instructions(monkeypatch, rng, target, extensions,
     arrays = x, x.astype("f4"), np.zeros(256, "u1"), weight.astype("i2")
     precision = "bfloat16" if "bf16" in extensions else "float32"
     monkeypatch.setattr(backend, "current_target", lambda: target)
-    monkeypatch.setattr("cenote.backends.cpu.lowering.run_now", lambda *arguments: None)
+    monkeypatch.setattr("cenote.backends.cpu.link.run_now", lambda *arguments: None)
     calls = backend.lower(graph_of(layers, arrays), 1, {}, precision).calls
     code = "".join(assembly(source, target) for source in {call.source(target) for call in calls})
     assert [instruction for instruction in wanted if instruction not in code] == []

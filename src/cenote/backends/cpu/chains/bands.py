@@ -17,16 +17,17 @@ from cenote.backends.cpu.chains.links import (
     weights_of,
     with_rows,
 )
-from cenote.backends.cpu.kernel import BYTE, DATA_OFFSET, Kernel, KernelBuilder, Subplan
+from cenote.backends.cpu.kernel import Kernel, KernelBuilder, Subplan
 from cenote.backends.cpu.kernels.reduction import reduce_views
+from cenote.backends.cpu.link import scratch_bytes
 from cenote.backends.cpu.lowering import Lowering, OwnOp
-from cenote.backends.cpu.program import scratch_bytes
 from cenote.graph import Constant, Graph, Input, Node, Value, apply_all
 from cenote.graph.graph import trace_formula
+from cenote.native import layouts
 from cenote.ops import Op
 from cenote.ops.reduction import Mean, Sum
 from cenote.passes.affine import is_per_channel
-from cenote.spec import INT64, Array, Spec
+from cenote.spec import BYTE, INT64, Array, Spec
 from cenote.window import Axis
 from cenote.window.parts import part_of
 
@@ -73,21 +74,17 @@ class Bands(Kernel):
         return "in bands"
 
     def emit(self, k: KernelBuilder) -> None:
-        # A plan finds its memory through a table of arrays, and reads only their data pointers.
-        count = scheduler.ARENA_SLOT + 1 + len(k["ports"])
-        data, arrays = k.stack(INT64, count), k.stack(INT64, count)
-        for slot in range(count):
-            (arrays + slot).store_pointer((data + slot).cast(BYTE) + -DATA_OFFSET)
-        data[scheduler.ABSOLUTE_SLOT] = k.index(0)
-        (data + scheduler.ARENA_SLOT).store_pointer(k.scratch(BYTE))
+        slots = k.stack(INT64, layouts.FIRST_PORT_SLOT + len(k["ports"]))
+        slots[layouts.CONSTANT_SLOT] = k.index(0)
+        (slots + layouts.ARENA_SLOT).store_pointer(k.scratch(BYTE))
         with k.units() as unit:
             band = k["bands"] + unit * (1 + len(k["ports"]))
             for index, port in enumerate(k["ports"], 1):
-                (data + (scheduler.ARENA_SLOT + index)).store_pointer(port + band[index])
+                (slots + (layouts.ARENA_SLOT + index)).store_pointer(port + band[index])
             plan = k["plans"][0]
             for number, other in enumerate(k["plans"][1:], 1):
                 plan = other.where(band[0].eq(number), plan)
-            scheduler.run_alone(k, plan, arrays, k.scratch(BYTE))
+            scheduler.run_alone(k, plan, slots, k.scratch(BYTE))
 
 
 class _Band(NamedTuple):

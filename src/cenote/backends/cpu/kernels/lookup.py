@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cenote.backends.cpu.codegen import Pointer, Val
-from cenote.backends.cpu.kernel import BYTE, Kernel, KernelBuilder
+from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
 from cenote.ops.quantized import Lookup
-from cenote.spec import CODES
+from cenote.spec import BYTE, CODES
 from cenote.window import ceil_div
 
 _SHUFFLES = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}

@@ -9,10 +9,11 @@ from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen import Count, Pointer, Type, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.copying import copy, fill
+from cenote.backends.cpu.kernels.indexing import take
 from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Constant, Node
-from cenote.ops.indexing import Gather, ScatterAdd
+from cenote.ops.indexing import Gather
 from cenote.ops.resize import Resampling, Resize, ResizeGrad
 from cenote.spec import ALL_DTYPES, FLOATS, INT64, Array, compute_dtype
 from cenote.window import ceil_div
@@ -121,11 +122,8 @@ def lower_gather(lowering: Lowering, node: Node) -> None:
     op, (x, indices) = node.op, node.inputs
     assert isinstance(op, Gather)
     if not isinstance(indices, Constant):
-        lowering.call_reference(node)  # a bad index must raise, which a kernel cannot
+        take(lowering, node)
         return
     size = x.shape[op.axis]
     positions = op.checked(indices.array(), size).reshape(-1, 1) % size
     _resample(lowering, lowering.dense(x), lowering.output(node.output), op.axis, positions, None)
-
-
-lowers(ScatterAdd, dtypes=ALL_DTYPES)(Lowering.call_reference)

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from cenote.backends.buffers import View
-from cenote.backends.cpu.kernel import BYTE
 from cenote.backends.cpu.kernels.pooling.direct import plan_direct, plan_dividing
 from cenote.backends.cpu.kernels.pooling.folds import Fold
 from cenote.backends.cpu.kernels.pooling.layout import MANY_CHANNELS, Layout, Pooling
@@ -28,6 +27,7 @@ from cenote.ops.pooling.extrema import Selection
 from cenote.spec import (
     ALL_DTYPES,
     BOOL,
+    BYTE,
     FLOAT32,
     FLOAT64,
     INT64,

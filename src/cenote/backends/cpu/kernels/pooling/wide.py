@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from cenote.backends.cpu.codegen import Count, Index, Pointer, Val
-from cenote.backends.cpu.kernel import BYTE, Kernel, KernelBuilder
+from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.pooling.folds import (
     Fold,
     Folder,
@@ -39,6 +39,7 @@ from cenote.backends.cpu.kernels.pooling.spans import (
     lanes_between,
     read_window,
 )
+from cenote.spec import BYTE
 from cenote.window import Axis, ceil_div
 
 # Below this many windows a cell, visiting every tap is as quick.

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cenote.backends.cpu.codegen import Pointer, Val
-from cenote.backends.cpu.kernel import BYTE, Kernel, KernelBuilder
+from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.pooling.mode.ballots import Ballots, Election
 from cenote.backends.cpu.kernels.pooling.sliding import Taps
 from cenote.backends.cpu.kernels.pooling.spans import Span, flat_index, forms_of, read_window
+from cenote.spec import BYTE
 
 # A unit is at most this many windows of one row.
 UNIT_WINDOWS = 4096

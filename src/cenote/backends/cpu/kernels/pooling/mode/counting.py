@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cenote.backends.cpu.codegen import I64, MASK, U64, Index, Pointer, Type, Val
-from cenote.backends.cpu.kernel import BYTE, Kernel, KernelBuilder
+from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.pooling.layout import ceil_power_of_two
 from cenote.backends.cpu.kernels.pooling.mode.ballots import Ballots, Election
 from cenote.backends.cpu.kernels.pooling.spans import Form, Span, flat_index, read_window
-from cenote.spec import INT64, DType
+from cenote.spec import BYTE, INT64, DType
 
 # A unit is at most this many windows of one row.
 UNIT_WINDOWS = 64

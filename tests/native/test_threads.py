@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from cenote.backends import get_backend
-from cenote.backends.cpu import scheduler, threads
 from cenote.backends.cpu.kernel import Call, Kernel
-from cenote.backends.cpu.program import task_count
+from cenote.backends.cpu.link import task_count
+from cenote.native import layouts, threads
 from tests.kernels import graph_of
 
 X = np.arange(1 << 19, dtype=np.float32).reshape(512, -1) % 7
@@ -30,8 +30,8 @@ def compiled(thread_count):
 
 
 def run_script(text):
-    root = Path(__file__).parents[3]
-    command = [sys.executable, "-c", f"from tests.backends.cpu.test_threads import *\n{text}"]
+    root = Path(__file__).parents[2]
+    command = [sys.executable, "-c", f"from tests.native.test_threads import *\n{text}"]
     return subprocess.run(
         command, cwd=root, timeout=120, capture_output=True, text=True, check=True
     ).stdout
@@ -59,7 +59,7 @@ def test_callers_share_the_pool_with_different_thread_counts():
 
 def test_idle_workers_sleep_and_wake_again():
     executable, words = compiled(3), threads.pool._words
-    flags = [scheduler.SEATS + n * scheduler.SEAT_WORDS + scheduler.SEAT_ASLEEP for n in (1, 2)]
+    flags = [layouts.SEATS + n * layouts.SEAT_WORDS + layouts.SEAT_ASLEEP for n in (1, 2)]
     for _ in range(3):
         np.testing.assert_array_equal(executable.run([X])[0], X + 10)
         for _ in range(3000):

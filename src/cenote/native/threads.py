@@ -1,23 +1,20 @@
-"""The process's one pool of native worker threads. `scheduler` has the code that they run.
+"""The process's one pool of native worker threads. The CPU backend writes the code they run.
 
 Threads and locks come from CPython's C API, which offers them on every platform and needs no
 GIL for them. The workers never enter Python.
 """
 
 import ctypes
-import functools
 import os
 import threading
-from collections.abc import Callable
 from typing import Any
 
-from cenote.backends.cpu import jit, scheduler
-from cenote.backends.cpu.target import Target, available_targets
 from cenote.errors import DeviceError
+from cenote.native import layouts
 from cenote.settings import MAX_THREADS
 
 _POINTER = ctypes.c_void_p
-_WORDS = scheduler.SEATS + MAX_THREADS * scheduler.SEAT_WORDS
+_WORDS = layouts.SEATS + MAX_THREADS * layouts.SEAT_WORDS
 _LINE = 128
 
 
@@ -33,17 +30,6 @@ _release = _c_function("PyThread_release_lock", None, _POINTER)
 _start_thread = _c_function("PyThread_start_new_thread", ctypes.c_long, _POINTER, _POINTER)
 
 
-def _load(emit: Callable[[Target, str], str]) -> int:
-    target = available_targets()[-1]  # no vectors here, so the plainest one serves
-    return jit.load(emit.__name__, target, functools.partial(emit, target))
-
-
-@functools.cache
-def runner() -> Callable[[int, bytes], None]:
-    """`run(program, arrays)`. It releases the GIL."""
-    return ctypes.CFUNCTYPE(None, _POINTER, ctypes.c_char_p)(_load(scheduler.emit_runner))
-
-
 class Pool:
     """Workers start when a program first needs them, and are never pinned to a core."""
 
@@ -56,21 +42,20 @@ class Pool:
     def reset(self) -> None:
         """Forget all workers, as a forked child must: it has none of its parent's threads."""
         ctypes.memset(self.address, 0, 8 * _WORDS)
-        for word, function in ((scheduler.ACQUIRE, _acquire), (scheduler.RELEASE, _release)):
+        for word, function in ((layouts.ACQUIRE, _acquire), (layouts.RELEASE, _release)):
             self._words[word] = ctypes.cast(function, _POINTER).value or 0
         self._growing = threading.Lock()
         self.size = 0
 
-    def grow(self, threads: int) -> None:
-        """Have seats for `threads` threads, the caller's included."""
-        work = _load(scheduler.emit_worker)
+    def grow(self, threads: int, work: int) -> None:
+        """Have seats for `threads` threads, the caller's included. `work` is their loop."""
         with self._growing:
             for number in range(self.size, threads):
-                seat = scheduler.SEATS + number * scheduler.SEAT_WORDS
+                seat = layouts.SEATS + number * layouts.SEAT_WORDS
                 lock = _new_lock()
                 _acquire(lock, 0)  # held from the start, so that acquiring it means sleeping
-                self._words[seat + scheduler.SEAT_LOCK] = lock
-                self._words[seat + scheduler.SEAT_NUMBER] = number
+                self._words[seat + layouts.SEAT_LOCK] = lock
+                self._words[seat + layouts.SEAT_NUMBER] = number
                 self.size = number + 1  # first, or Ctrl-C could leave two workers on one seat
                 if number and _start_thread(work, self.address + 8 * seat) == -1:
                     self.size = number

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import signal
 import types
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from cenote.backends import get_backend
-from cenote.backends.cpu import pacing, threads
+from cenote.native import pacing, program
 from cenote.ops import activation
 from cenote.ops.convolution import Conv
 from cenote.window import make_window
@@ -17,10 +18,10 @@ from tests.kernels import assert_close, graph_of, random_array
 def paced(monkeypatch, rng):
     """A network, and a clock that says `seconds` have passed after each native call."""
     state = types.SimpleNamespace(seconds=0.0, calls=0, now=0.0, interrupt_at=None)
-    native = threads.runner()
+    runner = program.runner
 
-    def counting(*arguments):
-        native(*arguments)
+    def counting(address, *arguments):
+        runner(address)(*arguments)
         state.calls += 1
         state.now += state.seconds
         if state.calls == state.interrupt_at:
@@ -38,7 +39,7 @@ def paced(monkeypatch, rng):
     state.arrays = [random_array(rng, (3, 61, 61, 16)), random_array(rng, (16, 5, 5, 16)) / 20]
     graph, state.compiled = graph_of(layers, state.arrays), compiled
     (state.expected,) = get_backend("reference").compile(graph, 1, {}).run(state.arrays)
-    monkeypatch.setattr(threads, "runner", lambda: counting)
+    monkeypatch.setattr(program, "runner", lambda address: functools.partial(counting, address))
     clocks = dict.fromkeys(("perf_counter", "thread_time"), lambda: state.now)
     monkeypatch.setattr(pacing, "time", types.SimpleNamespace(**clocks))
     monkeypatch.setattr(pacing, "SHORT_CYCLES", 100_000)

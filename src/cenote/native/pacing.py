@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from cenote.backends.cpu import scheduler
+from cenote.native import layouts
 
 # Work of this many estimated cycles is short even if the estimate is far off.
 SHORT_CYCLES = 2_000_000
@@ -20,41 +20,68 @@ PIECE_SECONDS = 0.25
 Table: TypeAlias = "array.array[int]"
 
 
-class Pacer:
-    """For a program's `table`, whose steps have these estimated `cycles`."""
+def step_starts(table: Table) -> range:
+    end = layouts.HEADER_WORDS + table[layouts.STEP_COUNT] * layouts.STEP_WORDS
+    return range(layouts.HEADER_WORDS, end, layouts.STEP_WORDS)
 
-    def __init__(self, table: Table, cycles: Sequence[float]) -> None:
-        self._header = table[: scheduler.HEADER_WORDS]
-        starts = range(scheduler.HEADER_WORDS, len(table), scheduler.STEP_WORDS)
-        self._steps = [table[start : start + scheduler.STEP_WORDS] for start in starts]
+
+def estimated_cycles(table: Table) -> int:
+    starts = step_starts(table)
+    return sum(table[starts.start + layouts.CYCLES : starts.stop : starts.step])
+
+
+def table_of(header: Table, steps: Sequence[Table]) -> Table:
+    """A table that runs only these steps. Their arguments stay in the table that they are from."""
+    table = header[: layouts.HEADER_WORDS]
+    table[layouts.STEP_COUNT] = len(steps)
+    for step in steps:
+        table += step
+    return table
+
+
+class Pace:
+    """What the runs of one plan have shown about its estimates, for its other sizes."""
+
+    def __init__(self) -> None:
+        self._short_cycles = 0.0
+
+    def is_short(self, cycles: int) -> bool:
+        return cycles <= max(SHORT_CYCLES, self._short_cycles)
+
+    def learn(self, cycles: int, seconds: float) -> None:
+        self._short_cycles = cycles * min(PIECE_SECONDS / max(seconds, 1e-6), 64)
+
+
+class Pacer:
+    def __init__(self, table: Table) -> None:
+        self._header = table[: layouts.HEADER_WORDS]
+        starts = step_starts(table)
+        self._steps = [table[start : start + layouts.STEP_WORDS] for start in starts]
         # For each step, the share of a piece that one of its units takes.
         self._costs = [
-            max(estimate, 1) / SHORT_CYCLES / max(step[scheduler.UNITS], 1)
-            for step, estimate in zip(self._steps, cycles, strict=True)
+            max(step[layouts.CYCLES], 1) / SHORT_CYCLES / max(step[layouts.UNITS], 1)
+            for step in self._steps
         ]
 
-    def run(self, runner: Callable[[int, bytes], None], arrays: bytes) -> bool:
-        """Run every step, and say whether that took so long that the next run needs pieces too."""
+    def run(self, runner: Callable[[int, bytes], None], arrays: bytes) -> float:
+        """Run every step, and say how many seconds that took."""
         began = time.thread_time()  # waiting for the GIL between pieces must not count
         for parts, expected in self._pieces():
-            table = self._header[:]
-            table[scheduler.STEP_COUNT] = len(parts)
-            for _, step in parts:
-                table += step
+            table = table_of(self._header, [step for _, step in parts])
             start = time.perf_counter()
             runner(table.buffer_info()[0], arrays)
             taken = max(time.perf_counter() - start, 1e-6) / PIECE_SECONDS
             for index in {index for index, _ in parts}:
                 self._costs[index] *= taken / expected
-        return time.thread_time() - began > PIECE_SECONDS
+        return time.thread_time() - began
 
     def _pieces(self) -> Iterator[tuple[list[tuple[int, Table]], float]]:
         """Whole steps or parts of one, each with its step's index, and their cost together."""
         parts: list[tuple[int, Table]] = []
         total = 0.0
         for index, whole in enumerate(self._steps):
-            units, tasks = whole[scheduler.UNITS], whole[scheduler.TASKS]
-            threads, first = min(self._header[scheduler.THREADS], tasks), 0
+            units, tasks = whole[layouts.UNITS], whole[layouts.TASKS]
+            threads, first = min(self._header[layouts.THREADS], tasks), 0
             while first < units:
                 cost = self._costs[index]
                 count = min(math.ceil(1 / cost / threads) * threads, units - first)
@@ -63,8 +90,8 @@ class Pacer:
                     parts, total = [], 0.0
                     continue  # the costs have changed
                 step = whole[:]
-                step[scheduler.FIRST], step[scheduler.UNITS] = first, count
-                step[scheduler.TASKS] = min(tasks, count)
+                step[layouts.FIRST], step[layouts.UNITS] = first, count
+                step[layouts.TASKS] = min(tasks, count)
                 parts.append((index, step))
                 first, total = first + count, total + count * cost
         if parts:

@@ -1,0 +1,54 @@
+"""Working with sizes in ways that leave no condition, or only the one that is meant."""
+
+import functools
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cenote.sizes.numbers import Real, Size
+
+N = TypeVar("N", int, float)
+
+
+def is_free(number: object) -> bool:
+    return type(number) is Size or type(number) is Real
+
+
+def hint(number: N) -> N:
+    """The number in this run, for a choice that is right at every size and affects only speed."""
+    return number.value if is_free(number) else number  # type: ignore[attr-defined]
+
+
+def pinned(number: N) -> N:
+    """The plain number. The plan then serves no other."""
+    return number.pin() if is_free(number) else number  # type: ignore[attr-defined]
+
+
+def surely(a: Any, b: Any) -> bool:
+    """Whether `a == b` at every size. For a short cut that it is always right not to take."""
+    gap = a - b
+    return bool(gap.record.bounds(gap) == (0, 0) if type(gap) is Size else gap == 0)
+
+
+def _pairwise(name: str, plain: Any, numbers: tuple[Any, ...]) -> Any:
+    free = [n for n in numbers if type(n) is Size and n.record.is_open]
+    if not free:
+        return plain(numbers)
+    fixed = [int(n) for n in numbers if not (type(n) is Size and n.record.is_open)]
+    return functools.reduce(getattr(free[0].record, name), [*free, plain(fixed)] if fixed else free)
+
+
+def least(*numbers: int) -> int:
+    """`min`, which would record which one it was."""
+    return _pairwise("least", min, numbers)  # type: ignore[no-any-return]
+
+
+def most(*numbers: int) -> int:
+    return _pairwise("most", max, numbers)  # type: ignore[no-any-return]
+
+
+def single(number: Any) -> Any:
+    """Rounded to float32, as a Python float."""
+    if is_free(number) and number.record.is_open:
+        return number.record.single(number)
+    return float(np.float32(number))
