@@ -1,18 +1,16 @@
 """The onnx package's own node tests: every one that uses only imported ops and types."""
 
-import warnings
-
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx import helper
 from onnx.backend.test.runner import Runner
 
 import cenote
 from cenote import onnx_backend
 from cenote.frontends.onnx.converters import CONVERTERS
 from cenote.spec import ALL_DTYPES
+from scripts.onnx_node_tests import arrays, numeric_cases
 from tests.frontends.onnx.building import DEVICE, model_of
 
 TYPES = {
@@ -35,15 +33,8 @@ def is_imported(case):
     return set(op_types(graph)) <= CONVERTERS.keys() and types <= TYPES
 
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # the cases overflow and divide by zero on purpose
-    CASES = [case for case in collect_testcases() if is_imported(case)]
-
-
-def arrays(values):
-    return [
-        numpy_helper.to_array(x) if isinstance(x, TensorProto) else np.asarray(x) for x in values
-    ]
+# No two runtimes draw the same random numbers.
+CASES = [case for case in numeric_cases() if is_imported(case) and "bernoulli" not in case.name]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -211,7 +211,7 @@ def _shows_codes(op: Op, inputs: Sequence[Constant]) -> bool:
 def fold(op: Op, inputs: Sequence[Value]) -> tuple[Value, ...]:
     """`apply_all`, except that constant operands give constant results."""
     constants = [x for x in inputs if isinstance(x, Constant)]
-    if len(constants) < len(inputs):
+    if len(constants) < len(inputs) or not op.is_pure:
         return apply_all(op, *inputs)
     specs = op.results([x.spec for x in inputs])
     small = all(spec.nbytes <= SMALL_BYTES for spec in (*specs, *(x.spec for x in inputs)))

@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,9 @@ class Op:
 
     An op with several results returns a tuple from both. Axes are never negative.
     """
+
+    is_pure: ClassVar[bool] = True
+    """Whether its operands decide its results, so that constant ones can be folded."""
 
     @property
     def name(self) -> str:

@@ -9,12 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cenote.ops.arithmetic import Add, Maximum, Minimum, Mul
 from cenote.ops.base import Op, Order, inverse
+from cenote.ops.elementwise import Binary
 from cenote.ops.logic import Not
+from cenote.ops.movement import Slice
 from cenote.spec import INT64, Array, Shape, Spec, compute_dtype, is_float
 
 if TYPE_CHECKING:
     from cenote.ops.term import Term
+
+# From the index, the axis, its size and its last position.
+OUT_OF_RANGE = "index {0} is outside axis {1}, of size {2}; use indices from -{2} to {3}"
+
+_UFUNCS = {Add: np.add, Mul: np.multiply, Maximum: np.maximum, Minimum: np.minimum}
 
 
 @dataclass(frozen=True)
@@ -24,14 +32,19 @@ class Indexed(Op):
     def _require_integers(self, indices: Spec) -> None:
         self.require(indices.dtype.kind in "iu", f"indices are {indices.dtype}; use integers")
 
+    def _require_aligned(self, x: Spec, indices: Spec) -> None:
+        self.require_axes([self.axis], x)
+        self._require_integers(indices)
+        a, b = ((y.ndim, y.shape[: self.axis], y.shape[self.axis + 1 :]) for y in (x, indices))
+        if a != b:
+            self.require(
+                False, f"indices of shape {indices.shape} do not fit {x.shape} off axis {self.axis}"
+            )
+
     def checked(self, indices: Array, size: int) -> Array:
         """The indices as int64, or an error that names the first one out of range."""
         if (outside := indices[(indices < -size) | (indices >= size)]).size:
-            self.require(
-                False,
-                f"index {outside[0]} is outside axis {self.axis}, of size {size}; "
-                f"use indices from {-size} to {size - 1}",
-            )
+            self.require(False, OUT_OF_RANGE.format(outside[0], self.axis, size, size - 1))
         return indices.astype(INT64)
 
 
@@ -75,6 +88,70 @@ class ScatterAdd(Indexed):
 
     def gradient(self, dy: Term, y: Term, updates: Term, indices: Term) -> Sequence[Term | None]:
         return dy.apply(Gather(self.axis), indices), None
+
+
+@dataclass(frozen=True)
+class GatherElements(Indexed):
+    """`numpy.take_along_axis`. On the other axes, the indices have the input's sizes."""
+
+    def infer(self, x: Spec, indices: Spec) -> Spec:
+        self._require_aligned(x, indices)
+        return Spec(indices.shape, x.dtype)
+
+    def reference(self, x: Array, indices: Array) -> Any:
+        return np.take_along_axis(x, self.checked(indices, x.shape[self.axis]), self.axis)
+
+
+@dataclass(frozen=True)
+class ScatterElements(Indexed):
+    """`numpy.put_along_axis` on a copy. Updates to one place replace it in turn, or `combine`."""
+
+    combine: Binary | None = None
+
+    def infer(self, x: Spec, indices: Spec, updates: Spec) -> Spec:
+        self._require_aligned(x, indices)
+        if updates.shape != indices.shape:
+            self.require(False, f"updates of shape {updates.shape} need that of {indices.shape}")
+        return Spec(x.shape, self.common_dtype(x, updates))
+
+    def reference(self, x: Array, indices: Array, updates: Array) -> Any:
+        places: list[Array] = list(np.indices(indices.shape, sparse=True))
+        places[self.axis] = self.checked(indices, x.shape[self.axis])
+        y = x.astype(compute_dtype(x.dtype))
+        if self.combine is None:
+            y[tuple(places)] = updates
+        else:
+            _UFUNCS[type(self.combine)].at(y, tuple(places), updates.astype(y.dtype))
+        return y
+
+
+@dataclass(frozen=True)
+class Ravel(Indexed):
+    """Rows of indices, on axes of these `sizes` from `axis` on, as row-major positions."""
+
+    sizes: Shape
+
+    def infer(self, indices: Spec) -> Spec:
+        self._require_integers(indices)
+        self.require(indices.shape[-1:] == (len(self.sizes),), "each size needs one index")
+        return Spec(indices.shape[:-1], INT64)
+
+    def reference(self, indices: Array) -> Any:
+        flat = np.zeros(indices.shape[:-1], INT64)
+        for column, size in enumerate(self.sizes):
+            op = replace(self, axis=self.axis + column)
+            flat = flat * size + op.checked(indices[..., column], size) % size
+        return flat
+
+    def expand(self, indices: Term) -> Sequence[Term]:
+        """Each index looks up its own offset, which also checks it."""
+        shape, flat = indices.shape[:-1], indices.constant(np.zeros((), INT64))
+        for column, size in enumerate(self.sizes):
+            index = indices.apply(Slice.along(indices.shape, len(shape), range(column, column + 1)))
+            offsets = np.arange(size, dtype=INT64) * math.prod(self.sizes[column + 1 :])
+            table = indices.constant(offsets.reshape(*[1] * (self.axis + column), size))
+            flat = flat + table.apply(Gather(self.axis + column), index).reshape(shape)
+        return [flat.broadcast_to(shape)]
 
 
 def axis_first(ndim: int, axis: int) -> Order:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cenote.ops.base import Op
 from cenote.ops.elementwise import Binary, Elementwise
 from cenote.spec import BOOL, Array, DType, Spec, is_float
 
@@ -110,6 +111,21 @@ class Cast(Elementwise):
 
     def partials(self, dy: Term, y: Term, x: Term) -> Sequence[Term | None]:
         return (dy.astype(x.dtype) if is_float(x.dtype) else None,)
+
+
+@dataclass(frozen=True)
+class BitCast(Op):
+    """The same bits as another dtype of the same width."""
+
+    dtype: DType
+
+    def infer(self, x: Spec) -> Spec:
+        fits = x.dtype.itemsize == self.dtype.itemsize and self.dtype != BOOL
+        self.require(fits, f"{x.dtype} cannot be read as {self.dtype}; use a number of its width")
+        return Spec(x.shape, self.dtype)
+
+    def reference(self, x: Array) -> Any:
+        return x.view(self.dtype)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,16 @@ class Uniform(Op):
         positions = np.arange(math.prod(self.shape)).astype(np.uint32)
         bits = _mix(_mix(positions + key[0]) ^ key[1])
         return ((bits >> 8) / 2**24).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Noise(Uniform):
+    """Other numbers on every run. They come from a clock, so they are not for secrets."""
+
+    is_pure = False
+
+    def reference(self, key: Array) -> Any:
+        return super().reference(key ^ np.array([time.perf_counter_ns()]).view(np.uint32))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import onnx
 from onnx import AttributeProto, defs
 
 from cenote.errors import FileError, UnsupportedError
+from cenote.frontends.onnx.bodies import Bodies, has_body
 from cenote.frontends.onnx.container import array_of, dtype_of
 from cenote.frontends.onnx.converters import CONVERTERS, OLDEST_OPSET, Converter
 from cenote.graph import Constant, Port
@@ -51,6 +52,7 @@ class _Context(NamedTuple):
     opset: int
     bindings: Mapping[str, AttributeProto]  # the attributes of the enclosing function's call
     depth: int
+    bodies: Bodies | None  # None where the model is only checked
 
 
 class _Schema(NamedTuple):
@@ -59,6 +61,7 @@ class _Schema(NamedTuple):
     required_inputs: int
     max_inputs: int
     max_outputs: int
+    has_body: bool
 
 
 @functools.cache
@@ -68,9 +71,8 @@ def _schema(op_type: str, opset: int) -> _Schema | None:
     except defs.SchemaError:
         return None
     attributes = dict(found.attributes)
-    return _Schema(
-        found.since_version, attributes, found.min_input, found.max_input, found.max_output
-    )
+    ends = found.min_input, found.max_input, found.max_output
+    return _Schema(found.since_version, attributes, *ends, has_body(found))
 
 
 def text(value: str | bytes) -> str:
@@ -148,17 +150,23 @@ def _opset(owner: onnx.ModelProto | onnx.FunctionProto, default: int) -> int:
     return opset
 
 
+def _constant(tensor: onnx.TensorProto, context: _Context) -> Constant:
+    return Constant(array_of(tensor, context.bodies.arrays) if context.bodies else np.zeros(()))
+
+
 class Parser:
     """Without `arrays` it only checks the model, which is quick and touches no weights."""
 
     def __init__(self, model: onnx.ModelProto, arrays: Sequence[Array] | None = None) -> None:
-        self._model, self._arrays = model, arrays
+        self._model = model
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._bodies = None if arrays is None else Bodies(lambda: model, arrays)
         self._lacking: Counter[str] = Counter()
         self._count = 0
 
     def parse(self) -> Program:
-        program = self._graph(self._model.graph, _Context(_opset(self._model, 1), {}, 0))
+        context = _Context(_opset(self._model, 1), {}, 0, self._bodies)
+        program = self._graph(self._model.graph, context)
         if self._lacking:
             listed = ", ".join(f"{op} (×{count})" for op, count in self._lacking.most_common())
             raise UnsupportedError(
@@ -171,13 +179,10 @@ class Parser:
         _require_closed(program)
         return program
 
-    def _tensor(self, tensor: onnx.TensorProto) -> Array:
-        return np.zeros(()) if self._arrays is None else array_of(tensor, self._arrays)
-
     def _graph(self, graph: onnx.GraphProto, context: _Context) -> Program:
         if graph.sparse_initializer:
             self._lacking["sparse initializer"] += len(graph.sparse_initializer)
-        constants = {text(t.name): Constant(self._tensor(t)) for t in graph.initializer}
+        constants = {text(t.name): _constant(t, context) for t in graph.initializer}
         inputs = [text(item.name) for item in graph.input if text(item.name) not in constants]
         outputs = [text(item.name) for item in graph.output]
         program = self._program(inputs, outputs, constants, graph.node, context)
@@ -218,22 +223,26 @@ class Parser:
             if not bound or bound in context.bindings:
                 given[text(attribute.name)] = context.bindings[bound] if bound else attribute
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
-            bindings = {item.name: item for item in function.attribute_proto} | given
-            inner = _Context(_opset(function, context.opset), bindings, context.depth)
-            ends = _names(function.input), _names(function.output)
-            body = self._program(*ends, {}, function.node, inner)
-            _require_closed(body)
+            body = self._function(function, node, given, context)
             return Call(printable(op_type), name, inputs, outputs, body, {})
         standard = node.domain in ("", "ai.onnx")
         op_type = op_type if standard else f"{text(node.domain)}.{op_type}"
         if (converter := CONVERTERS.get(op_type)) is None:
-            self._lacking[printable(op_type)] += 1
-            return None
+            schema = _schema(op_type, context.opset) if standard else None
+            if not (schema and schema.has_body):
+                self._lacking[printable(op_type)] += 1
+                return None
+            if context.bodies is None:
+                return None
+            function, arrays = context.bodies.of(node, context.bindings, context.opset)
+            body = self._function(function, node, given, context, arrays)
+            _require_ends(call := Call(op_type, name, inputs, outputs, body, {}), schema)
+            return call
         call = Call(op_type, name, inputs, outputs, converter, {})
         if unknown := given.keys() - converter.parameters - converter.ignored:
             self._lacking[printable(f"{op_type} with {', '.join(sorted(unknown))}")] += 1
             return None
-        if not standard:  # it has no schema to check against
+        if not (standard and defs.has(op_type)):  # it has no schema to check against
             call.attributes.update({key: self._value(item, context) for key, item in given.items()})
             return call
         schema = _schema(op_type, context.opset)
@@ -244,6 +253,26 @@ class Parser:
         _require_ends(call, schema)
         call.attributes.update(self._attributes(call, converter, schema, given, context))
         return call
+
+    def _function(
+        self,
+        function: onnx.FunctionProto,
+        node: onnx.NodeProto,
+        given: dict[str, AttributeProto],
+        context: _Context,
+        arrays: Sequence[Array] | None = None,
+    ) -> Program:
+        """`arrays` are the function's own, if it is not from the file."""
+        bindings = {item.name: item for item in function.attribute_proto} | given
+        if bodies := context.bodies:
+            bodies = bodies.within(
+                function, node, bindings, bodies.arrays if arrays is None else arrays
+            )
+        inner = _Context(_opset(function, context.opset), bindings, context.depth, bodies)
+        ends = _names(function.input), _names(function.output)
+        body = self._program(*ends, {}, function.node, inner)
+        _require_closed(body)
+        return body
 
     def _attributes(
         self,
@@ -273,7 +302,7 @@ class Parser:
     def _value(self, attribute: AttributeProto, context: _Context) -> Any:
         match attribute.type:
             case AttributeProto.TENSOR:
-                return Constant(self._tensor(attribute.t))
+                return _constant(attribute.t, context)
             case AttributeProto.GRAPH:
                 return self._graph(attribute.g, context)
             case AttributeProto.STRING:

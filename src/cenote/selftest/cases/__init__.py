@@ -8,6 +8,7 @@ from cenote.selftest.cases import (  # noqa: F401  (each adds its makers to the 
     quantized,
     recurrent,
     reduction,
+    sampling,
     selection,
 )
 from cenote.selftest.cases.table import MAKERS, Case, cases_of, graph_of

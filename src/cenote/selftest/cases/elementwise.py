@@ -7,9 +7,9 @@ import numpy as np
 from cenote.graph import Value, apply
 from cenote.ops import activation as act
 from cenote.ops import arithmetic as arith
-from cenote.ops import logic
+from cenote.ops import logic, trigonometry
 from cenote.ops.fused import Formula
-from cenote.ops.random import Dropout, Uniform
+from cenote.ops.random import Dropout, Noise, Uniform
 from cenote.selftest.cases.table import Cases, case, makes
 from cenote.selftest.drawing import Rng, between, random_array
 from cenote.spec import Array, Shape, is_float
@@ -39,7 +39,7 @@ def _forms(kind: Any) -> list[Any]:
 
 @makes(act.Clip, act.Relu, *act.Activation.__subclasses__())
 @makes(arith.Abs, arith.Ceil, arith.Erf, arith.Exp, arith.Floor, arith.Neg, arith.Round, arith.Sign)
-@makes(logic.Copy, logic.Not)
+@makes(logic.Copy, logic.Not, trigonometry.Atan, trigonometry.Cos, trigonometry.Sin)
 def _unary(kind: Any, rng: Rng, dtype: str) -> Cases:
     for op in _forms(kind):
         yield case(op, _values(rng, SHAPE, dtype))
@@ -105,6 +105,15 @@ def _formula(kind: Any, rng: Rng, dtype: str) -> Cases:
 @makes(Uniform)
 def _uniform(kind: Any, rng: Rng, dtype: str) -> Cases:
     yield case(kind((3, 4001)), np.array([2**32 - 5, 7], dtype), exact=True)
+
+
+@makes(Noise)
+def _noise(kind: Any, rng: Rng, dtype: str) -> Cases:
+    def two_draws_differ_by_a_third(key: Value) -> Any:
+        a, b = (key.apply(kind((4001,))) for _ in range(2))
+        return ((a - b).apply(arith.Abs()).mean((0,)) * 3).apply(arith.Round())
+
+    yield case(two_draws_differ_by_a_third, np.zeros(2, dtype), exact=True)
 
 
 @makes(Dropout)

@@ -1,11 +1,14 @@
 """Ops that move, index and resample values."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from cenote.graph import Constant
-from cenote.ops.indexing import Gather, ScatterAdd
+from cenote.graph import Constant, Value
+from cenote.ops.arithmetic import Add, Maximum, Minimum, Mul
+from cenote.ops.indexing import Gather, GatherElements, Ravel, ScatterAdd, ScatterElements
+from cenote.ops.logic import BitCast
 from cenote.ops.movement import Broadcast, Concat, Embed, Pad, Reshape, Slice, Transpose
 from cenote.ops.resize import Resize, ResizeGrad
 from cenote.selftest.cases.table import Cases, case, makes
@@ -65,6 +68,40 @@ def _gather(kind: Any, rng: Rng, dtype: str) -> Cases:
 def _scatter(kind: Any, rng: Rng, dtype: str) -> Cases:
     for axis, shape in ((0, (3, 9, 21)), (1, (2, 3, 9, 5))):
         yield case(kind(axis, 6), random_array(rng, shape, dtype), rng.integers(-6, 6, (3, 9)))
+
+
+@makes(GatherElements)
+def _gather_elements(kind: Any, rng: Rng, dtype: str) -> Cases:
+    x = random_array(rng, (5, 7, 21), dtype)
+    for axis, shape in ((0, (9, 7, 21)), (2, (5, 7, 3))):
+        yield case(kind(axis), x, rng.integers(-5, 5, shape), exact=True)
+    rows = rng.integers(0, 7, (5, 9, 1), np.int32)
+    yield case(lambda x, rows: x.apply(kind(1), rows.broadcast_to((5, 9, 21))), x, rows, exact=True)
+
+
+@makes(ScatterElements)
+def _scatter_elements(kind: Any, rng: Rng, dtype: str) -> Cases:
+    def by_rows(op: Any, x: Value, rows: Value, updates: Value) -> Value:
+        return x.apply(op, rows.broadcast_to(updates.shape), updates)
+
+    x, updates = random_array(rng, (3, 4, 21), dtype), random_array(rng, (3, 6, 21), dtype)
+    cells, rows = rng.integers(-4, 4, (3, 6, 21)), rng.integers(-4, 4, (3, 6, 1))
+    for first, second in ((None, None), (Mul(), Add()), (Maximum(), Minimum())):
+        yield case(kind(1, first), x, cells, updates)
+        yield case(functools.partial(by_rows, kind(1, second)), x, rows, updates)
+
+
+@makes(Ravel)
+def _ravel(kind: Any, rng: Rng, dtype: str) -> Cases:
+    indices = rng.integers(0 if dtype.startswith("u") else -5, 5, (3, 37, 2))
+    whole = np.dtype("int64" if is_float(np.dtype(dtype)) else dtype)  # where it is composed
+    yield case(lambda x: x.astype(whole).apply(kind(1, (7, 5))), indices.astype(dtype))
+
+
+@makes(BitCast)
+def _bit_cast(kind: Any, rng: Rng, dtype: str) -> Cases:
+    x = random_array(rng, (3, 37), dtype)
+    yield case(kind(np.dtype(f"i{x.itemsize}")), x)
 
 
 @makes(Resize, ResizeGrad)

@@ -6,6 +6,7 @@ import numpy as np
 
 from cenote.ops import loss
 from cenote.ops.activation import Relu
+from cenote.ops.cumulative import CumProd, CumSum
 from cenote.ops.fused import Reduced
 from cenote.ops.indexing import ArgMax, ArgMin, TopK
 from cenote.ops.normalization import (
@@ -116,3 +117,10 @@ def _cross_entropy(kind: Any, rng: Rng, dtype: str) -> Cases:
     logits, labels = random_array(rng, (7, 19), dtype), rng.integers(-1, 19, 7)
     yield case(kind(), logits, labels)
     yield case(kind("none", 0.1), logits, labels, between(rng, 0.5, 2, (19,), dtype))
+
+
+@makes(CumSum, CumProd)
+def _running(kind: Any, rng: Rng, dtype: str) -> Cases:
+    x = random_array(rng, (3, 7, 21), dtype)
+    for op in (kind(2), kind(1, exclusive=True), kind(0, reverse=True), kind(2, True, True)):
+        yield case(op, x)

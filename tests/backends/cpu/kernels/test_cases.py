@@ -2,9 +2,8 @@
 
 import pytest
 
-from cenote.backends import get_backend
 from cenote.ops.pooling import MaxUnpool, PlaneGather, PlaneScatterAdd
-from cenote.selftest import cases_of, check_case, coverage
+from cenote.selftest import cases_of, coverage
 from tests.kernels import check_graph
 
 COVERAGE = coverage("cpu")
@@ -19,12 +18,7 @@ ON_EACH_TARGET = [
 
 def check_cases(kind, dtype):
     for case in cases_of(kind, dtype):
-        steps = get_backend("cpu").compile(case.graph, 1, {}).steps
-        if any(step.kernel == "reference" for step in steps):
-            assert kind.__name__ in ("Gather", "ScatterAdd")
-            assert check_case(case, "cpu").passed
-        else:
-            check_graph(case.graph, case.inputs, case.exact)
+        check_graph(case.graph, case.inputs, case.exact)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in COVERAGE if kind not in ON_EACH_TARGET])

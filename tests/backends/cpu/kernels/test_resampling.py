@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 
-from cenote.backends import get_backend
 from cenote.errors import ArgumentError
 from cenote.graph import Constant, apply
 from cenote.ops.indexing import Gather
 from cenote.ops.movement import Concat
 from cenote.ops.resize import Resize, ResizeGrad
 from cenote.runtime import eager
-from tests.kernels import check, graph_of, random_array
+from tests.kernels import check, random_array
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
@@ -43,12 +42,3 @@ def test_gathering_at_known_positions(target, rng):
 def test_a_bad_index_raises():
     with pytest.raises(ArgumentError, match="index 3 is outside axis 0"):
         eager.run(Gather(0), np.zeros(3, "f4"), np.array([3]))
-
-
-def test_a_step_on_the_reference_is_marked_and_sits_between_native_ones(rng):
-    x = random_array(rng, (4, 9))
-    indices = np.array([8, -2, 0])
-    graph = graph_of(lambda x, indices: (x * 2).apply(Gather(1), indices) + 1, [x, indices])
-    executable = get_backend("cpu").compile(graph, 1, {})
-    assert [step.kernel for step in executable.steps] == ["map", "reference", "map"]
-    np.testing.assert_array_equal(executable.run([x, indices])[0], x[:, indices] * 2 + 1)

@@ -170,6 +170,11 @@ class Builder:
         else:
             self.call_void("llvm.aarch64.isb", self.const(I32, 15))  # `yield` is a no-op on most
 
+    def clock(self) -> Val:
+        """A count that rises many times a microsecond, and that any program may read."""
+        on_x86 = self.target.arch == "x86_64"
+        return self.call(I64, "llvm.readcyclecounter" if on_x86 else "llvm.readsteadycounter")
+
     # Control flow
 
     def _labels(self, count: int) -> list[str]:

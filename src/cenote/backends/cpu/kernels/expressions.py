@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cenote.backends.cpu.codegen import F32, I32, Builder, Type, Val
+from cenote.backends.cpu.codegen import F32, I32, Builder, Type, Val, angles
 from cenote.backends.cpu.codegen import functions as fn
 from cenote.backends.cpu.codegen.halves import rounded_to
 from cenote.graph.graph import spelled_out
 from cenote.ops import activation as act
 from cenote.ops import arithmetic as arith
-from cenote.ops import logic, quantized
+from cenote.ops import logic, quantized, trigonometry
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import Formula
 from cenote.spec import ALL_DTYPES, CODES, FLOAT32, FLOATS, INTEGERS, DType, Spec
@@ -157,6 +157,9 @@ EXPRESSIONS: dict[type[Elementwise], tuple[Sequence[str], int, Callable[..., Val
     arith.Log: (FLOATS, 30, lambda k, op, x: fn.log(x)),
     arith.Log1p: (FLOATS, 42, lambda k, op, x: fn.log1p(x)),
     arith.Erf: (FLOATS, 36, lambda k, op, x: fn.erf(x)),
+    trigonometry.Sin: (FLOATS, 90, lambda k, op, x: angles.sin(x)),
+    trigonometry.Cos: (FLOATS, 90, lambda k, op, x: angles.cos(x)),
+    trigonometry.Atan: (FLOATS, 30, lambda k, op, x: angles.atan(x)),
     logic.Equal: (ALL_DTYPES, 1, lambda k, op, a, b: a.eq(b)),
     logic.Less: (ALL_DTYPES, 1, lambda k, op, a, b: a < b),
     logic.LessEqual: (ALL_DTYPES, 1, lambda k, op, a, b: a <= b),

@@ -1,136 +1,220 @@
-"""Reading and adding at positions that only the run knows."""
+"""Gathering and scattering. An index out of range is skipped, and makes the run raise.
+
+Every operand is seen as (outer, length, inner), with any strides. Where the indices do not change
+along `inner`, whole rows move as vectors.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from cenote.backends.buffers import View
-from cenote.backends.cpu.codegen import I64, Val
+from cenote.backends.cpu.codegen import I64, U64, Count, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
-from cenote.backends.cpu.kernels.copying import fill
+from cenote.backends.cpu.kernels.copying import copy, fill
+from cenote.backends.cpu.kernels.expressions import EXPRESSIONS
 from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS, map_views
 from cenote.backends.cpu.lowering import Lowering, lowers
-from cenote.graph import Node
+from cenote.graph import Constant, Node, Value
+from cenote.ops.arithmetic import Add
+from cenote.ops.elementwise import Binary
 from cenote.ops.fused import Formula
-from cenote.ops.indexing import Indexed, ScatterAdd
+from cenote.ops.indexing import (
+    OUT_OF_RANGE,
+    Gather,
+    GatherElements,
+    Indexed,
+    Ravel,
+    ScatterAdd,
+    ScatterElements,
+)
 from cenote.ops.logic import Cast
-from cenote.sizes import most
-from cenote.spec import ALL_DTYPES, FLOAT64, is_float
+from cenote.sizes import least, most
+from cenote.spec import ALL_DTYPES, FLOAT64, INTEGERS, WIDE_FLOATS, is_float
 from cenote.window import ceil_div
 
-_LARGEST = 2**63 - 1
 
-
-def checked_position(k: KernelBuilder, index: Val, size: Val) -> tuple[Val, Val]:
-    """Where an index points, and whether that is inside. If not, `k["fault"]` gets the index."""
-    if index.type.kind == "u" and index.type.bits == 64:
-        index = k.minimum(index, _LARGEST)
-    index = index.to(I64)
-    position = k.select(index < 0, index + size, index)
+def checked(index: Val, size: Val, fault: Pointer) -> tuple[Val, Val]:
+    """An index as a position from 0 on, and whether it is one. If not, it goes to `fault`."""
+    k = index.k
+    wide = (k.minimum(index, 2**63 - 1) if index.type == U64 else index).to(I64)
+    position = k.select(wide < 0, wide + size, wide)
     inside = position.within(size)
     with k.when(~inside):
-        k["fault"].store(index)
+        fault.store(wide)
     return position, inside
 
 
-def index_fault(lowering: Lowering, op: Indexed, size: int) -> View:
-    message = f"{op.name}: index {{}} is outside axis {op.axis}, of size {{}}; "
-    return lowering.fault(message + "use indices from {} to {}", size, -size, size - 1)
+def fault_for(lowering: Lowering, node: Node, axis: int, size: int) -> View:
+    """For indices that are not empty."""
+    node.op.require(size > 0, f"axis {axis} is empty, so no index fits it")
+    where = f"node {node.name!r}: " if node.name else ""
+    prefix = f"{where}{node.op.name}: ".replace("{", "{{").replace("}", "}}")
+    return lowering.fault(prefix + OUT_OF_RANGE, axis, size, size - 1)
 
 
 @dataclass(frozen=True)
-class Take(Kernel):
-    """From (outer, size, inner) to (outer, count, inner). A unit is a piece of one count."""
+class Move(Kernel):
+    """Between `listed[o, i, c]` and `whole[o, indices[o, i, c], c]`. A unit is a box of those."""
 
-    lanes: int
-
-    def emit(self, k: KernelBuilder) -> None:
-        piece, count, inner = k["piece"], k["count"], k["inner"]
-        with k.units() as unit:
-            outer, part = k.unravel(unit, [0, k.ceil_div(count, piece)])
-            with k.loop(part * piece, k.minimum((part + 1) * piece, count)) as number:
-                position, inside = checked_position(k, k["indices"][number], k["size"])
-                x = k["x"] + (outer * k["size"] + position) * inner
-                y = k["y"] + (outer * count + number) * inner
-                with k.when(inside):
-                    for offset, used in k.vectors(inner, self.lanes):
-                        (y + offset).store((x + offset).load(self.lanes, used), used)
-
-
-@dataclass(frozen=True)
-class AddAt(Kernel):
-    """The reverse of `Take`, onto zeros. A unit is a piece of one inner axis, for all indices."""
-
-    lanes: int
+    scatters: bool
+    combine: Binary | None
+    inner: Literal["single", "cells", "rows"]
 
     def emit(self, k: KernelBuilder) -> None:
-        piece, count, inner = k["piece"], k["count"], k["inner"]
+        shape, box = k["shape"], k["box"]
         with k.units() as unit:
-            outer, part = k.unravel(unit, [0, k.ceil_div(inner, piece)])
-            with k.loop(count) as number:
-                position, inside = checked_position(k, k["indices"][number], k["size"])
-                x = k["x"] + ((outer * count + number) * inner + part * piece)
-                y = k["y"] + ((outer * k["size"] + position) * inner + part * piece)
-                with k.when(inside):
-                    for offset, used in k.vectors(
-                        k.minimum(inner - part * piece, piece), self.lanes
-                    ):
-                        total = (y + offset).load(self.lanes, used)
-                        term = (x + offset).load(self.lanes, used).to(total.type)
-                        (y + offset).store(total | term if y.dtype == bool else total + term, used)
+            numbers = k.unravel(unit, list(map(k.ceil_div, shape, box)))
+            spans = [
+                (number * side, k.minimum((number + 1) * side, size))
+                for number, side, size in zip(numbers, box, shape, strict=True)
+            ]
+            with k.loop(*spans[0], nonempty=True) as o, k.loop(*spans[1], nonempty=True) as i:
+                if self.inner == "cells":
+                    with k.loop(*spans[2], nonempty=True) as c:
+                        self._at(k, [o, i, c], None)
+                else:
+                    left, right = spans[2]
+                    self._at(k, [o, i, left], right - left if self.inner == "rows" else None)
+
+    def _at(self, k: KernelBuilder, place: list[Val], run: Val | None) -> None:
+        listed, indices = (
+            k[name] + k.dot(place, k[f"{name}_strides"]) for name in ("listed", "indices")
+        )
+        position, inside = checked(indices.load(), k["size"], k["fault"])
+        with k.when(inside):
+            whole = k["whole"] + k.dot([place[0], position, place[2]], k["whole_strides"])
+            source, target = (listed, whole) if self.scatters else (whole, listed)
+            if run is None:
+                self._move(k, source, target, 1, None)
+                return
+            lanes = k.target.lanes(target.dtype)
+            for at, count in k.vectors(run, lanes):
+                self._move(k, source + at, target + at, lanes, count)
+
+    def _move(
+        self, k: KernelBuilder, source: Pointer, target: Pointer, lanes: int, count: Count
+    ) -> None:
+        value = source.load(lanes, count)
+        if op := self.combine:
+            old = target.load(lanes, count)
+            value = EXPRESSIONS[type(op)][2](k, op, old, value.to(old.type))
+        target.store(value, count)
 
     def __str__(self) -> str:
-        return "add at"
+        return f"{'scatter' if self.scatters else 'gather'} {self.inner}"
 
 
-def take(lowering: Lowering, node: Node) -> None:
-    op, (x, indices) = node.op, map(lowering.dense, node.inputs)
+def _folded(lowering: Lowering, value: Value, start: int, stop: int) -> View:
+    """The value with the axes from `start` to `stop` as the middle one of three."""
+    parts = value.shape[:start], value.shape[start:stop], value.shape[stop:]
+    shape = tuple(map(math.prod, parts))
+    return lowering.view(value).reshape(shape) or lowering.dense(value).reshaped(shape)
+
+
+def _move(
+    lowering: Lowering, node: Node, listed: View, whole: View, combine: Binary | None = None
+) -> None:
+    op, values, size = node.op, node.inputs[1], whole.shape[1]
     assert isinstance(op, Indexed)
-    outer, size, inner = (
-        math.prod(x.shape[: op.axis]),
-        x.shape[op.axis],
-        math.prod(x.shape[op.axis + 1 :]),
-    )
-    op.require(size, f"axis {op.axis} is empty, so every index is outside it")
-    bits = np.dtype(f"u{x.dtype.itemsize}")
-    piece = most(UNIT_ELEMENTS // inner, 1)
+    if not listed.size:
+        return
+    if isinstance(values, Constant) and size:
+        op.checked(values.array(), size)
+    if isinstance(op, Gather | ScatterAdd):
+        indices = _folded(lowering, values, 0, values.ndim).broadcast(listed.shape)
+    else:
+        indices = _folded(lowering, values, op.axis, op.axis + 1)
+    if combine is None:  # one kernel for each width, and NaNs stay whole
+        listed, whole = (
+            x._replace(dtype=np.dtype(f"u{x.dtype.itemsize}")) for x in (listed, whole)
+        )
+    outer, length, inner = listed.shape
+    in_rows = indices.strides[2] == 0 and listed.has_dense_rows and whole.has_dense_rows
+    scatters = isinstance(op, ScatterAdd | ScatterElements)
+    kernel = Move(scatters, combine, "single" if inner == 1 else "rows" if in_rows else "cells")
+    # Updates to one place must come in order, so a scatter's length is never cut.
+    columns = least(inner, UNIT_ELEMENTS // 16 if scatters else UNIT_ELEMENTS)
+    rows = length if scatters else least(length, UNIT_ELEMENTS // columns)
+    box = (most(UNIT_ELEMENTS // (rows * columns), 1), rows, columns)
     lowering.call(
-        Take(lowering.target.lanes(bits) if inner > 1 else 1),
-        outer * ceil_div(indices.size, piece),
-        outer * indices.size * (4 + inner / 8),
-        x=x._replace(dtype=bits),
-        y=lowering.output(node.output)._replace(dtype=bits),
+        kernel,
+        math.prod(map(ceil_div, listed.shape, box)),
+        outer * length * (6 + inner / 4 if in_rows else 3 * inner),
+        listed=listed,
         indices=indices,
-        fault=index_fault(lowering, op, size),
+        whole=whole,
+        listed_strides=listed.strides,
+        indices_strides=indices.strides,
+        whole_strides=whole.strides,
+        fault=fault_for(lowering, node, op.axis, size),
         size=size,
-        count=indices.size,
-        inner=inner,
-        piece=piece,
+        shape=listed.shape,
+        box=box,
     )
+
+
+@lowers(Gather, GatherElements, dtypes=ALL_DTYPES)
+def lower_gather(lowering: Lowering, node: Node) -> None:
+    op, (x, indices) = node.op, node.inputs
+    assert isinstance(op, Indexed)
+    whole = _folded(lowering, x, op.axis, op.axis + 1)
+    length = indices.spec.size if isinstance(op, Gather) else indices.shape[op.axis]
+    listed = lowering.output(node.output).reshaped((whole.shape[0], length, whole.shape[2]))
+    _move(lowering, node, listed, whole)
 
 
 @lowers(ScatterAdd, dtypes=ALL_DTYPES)
 def lower_scatter_add(lowering: Lowering, node: Node) -> None:
-    op, (x, indices), y = node.op, map(lowering.dense, node.inputs), lowering.output(node.output)
+    op, (updates, indices), y = node.op, node.inputs, lowering.output(node.output)
     assert isinstance(op, ScatterAdd)
-    outer, inner = math.prod(y.shape[: op.axis]), math.prod(y.shape[op.axis + 1 :])
     # One place may get any number of terms, so they are summed in the widest type.
     widens = is_float(y.dtype) and y.dtype != FLOAT64
     sums = lowering.temporary(y.shape, FLOAT64) if widens else y
     fill(lowering, 0, sums)
-    lowering.call(
-        AddAt(lowering.target.lanes(sums.dtype) if inner > 1 else 1),
-        outer * ceil_div(inner, UNIT_ELEMENTS),
-        outer * indices.size * (4 + inner / 4),
-        x=x,
-        y=sums,
-        indices=indices,
-        fault=index_fault(lowering, op, op.size),
-        size=op.size,
-        count=indices.size,
-        inner=inner,
-        piece=UNIT_ELEMENTS,
-    )
+    listed = _folded(lowering, updates, op.axis, op.axis + indices.ndim)
+    _move(lowering, node, listed, sums.reshaped((listed.shape[0], op.size, listed.shape[2])), Add())
     if widens:
         map_views(lowering, Formula.single(Cast(y.dtype)), [sums], [y])
+
+
+@lowers(ScatterElements, dtypes=[*WIDE_FLOATS, *INTEGERS, "bool"])
+def lower_scatter(lowering: Lowering, node: Node) -> None:
+    op, (x, _, updates), y = node.op, node.inputs, lowering.output(node.output)
+    assert isinstance(op, ScatterElements)
+    copy(lowering, lowering.view(x), y)
+    listed = _folded(lowering, updates, op.axis, op.axis + 1)
+    whole = y.reshaped((listed.shape[0], x.shape[op.axis], listed.shape[2]))
+    _move(lowering, node, listed, whole, op.combine)
+
+
+@dataclass(frozen=True)
+class Positions(Kernel):
+    def emit(self, k: KernelBuilder) -> None:
+        with k.loop(k.begin * UNIT_ELEMENTS, k.minimum(k.end * UNIT_ELEMENTS, k["count"])) as row:
+            flat = k.index(0)
+            for column, (size, fault) in enumerate(zip(k["sizes"], k["faults"], strict=True)):
+                index = k["indices"][k.dot([row, column], k["strides"])]
+                position, inside = checked(index, size, fault)
+                flat = flat * size + k.select(inside, position, 0)
+            k["y"][row] = flat
+
+
+@lowers(Ravel, dtypes=INTEGERS)
+def lower_ravel(lowering: Lowering, node: Node) -> None:
+    op, (value,), y = node.op, node.inputs, lowering.output(node.output)
+    assert isinstance(op, Ravel)
+    indices = _folded(lowering, value, value.ndim - 1, value.ndim)
+    lowering.call(
+        Positions(),
+        ceil_div(y.size, UNIT_ELEMENTS),
+        3 * indices.size,
+        indices=indices,
+        strides=indices.strides[:2],
+        y=y,
+        count=y.size,
+        sizes=op.sizes,
+        faults=[fault_for(lowering, node, *pair) for pair in enumerate(op.sizes, op.axis)],
+    )

@@ -5,6 +5,7 @@ from cenote.backends.cpu.kernels.copying import copy, fill, fill_around
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.backends.placement import parts, viewed
 from cenote.graph import Node
+from cenote.ops.logic import BitCast
 from cenote.ops.movement import Broadcast, Concat, Embed, Pad, Reshape, Slice, Transpose
 from cenote.spec import ALL_DTYPES
 
@@ -13,6 +14,11 @@ from cenote.spec import ALL_DTYPES
 def lower_view(lowering: Lowering, node: Node) -> None:
     (x,), y = node.inputs, node.output
     lowering.bind(y, viewed(node, lowering.view(x)) or lowering.dense(x).reshaped(y.shape))
+
+
+@lowers(BitCast, dtypes=ALL_DTYPES)
+def lower_bit_cast(lowering: Lowering, node: Node) -> None:
+    lowering.bind(node.output, lowering.view(node.inputs[0])._replace(dtype=node.output.dtype))
 
 
 @lowers(Concat, dtypes=ALL_DTYPES)

@@ -26,6 +26,7 @@ from cenote.backends.cpu.target import Target
 from cenote.graph import Node
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.recurrent import Cell, Gru, Lstm, QuantizedLstm, Recurrence, Rnn
+from cenote.sizes import hint, most
 from cenote.spec import FLOAT32, INT32, INT64, WIDE_FLOATS, DType
 from cenote.window import ceil_div
 
@@ -246,10 +247,10 @@ def lower_recurrence(lowering: Lowering, node: Node) -> None:
         copy(lowering, lowering.view(initial), state)
     steps, batch, sides, hidden = y.shape
     # The range that a quantized layer rounds to is that of the whole batch.
-    pieces = max(ceil_div(lowering.threads, sides), ceil_div(batch, MOST_ROWS))
+    pieces = most(ceil_div(lowering.threads, sides), ceil_div(batch, MOST_ROWS))
     span = batch if op.is_quantized else ceil_div(batch, pieces)
     dot = _integer_dot(lowering.target) if op.is_quantized else Dot.PLAIN
-    tile = Tile.choose(lowering.target, y.dtype, span, op.gates * hidden, dot)
+    tile = Tile.choose(lowering.target, y.dtype, hint(span), op.gates * hidden, dot)
     if tile.pixels == 1:
         tile = tile._replace(
             vectors=min(ceil_div(op.gates * hidden, tile.lanes), SINGLE_ROW_VECTORS)
@@ -266,7 +267,7 @@ def lower_recurrence(lowering: Lowering, node: Node) -> None:
     progress = lowering.temporary((chains, CHAIN_WORDS), INT64)
     fill(lowering, 0, progress)
     products, pitch = op.gates * hidden * hidden, tile.block_count(op.gates * hidden) * tile.width
-    unit_steps = max(UNIT_PRODUCTS // (span * products), LEAST_STEPS)
+    unit_steps = most(UNIT_PRODUCTS // (span * products), LEAST_STEPS)
     lowering.call(
         Recur(op, tile),
         chains * ceil_div(steps, unit_steps),

@@ -1,4 +1,4 @@
-"""Reading one axis through a table: resizing, its gradient, and gathering at known positions."""
+"""Reading one axis through a table: resizing, and its gradient."""
 
 import math
 from dataclasses import dataclass
@@ -9,11 +9,9 @@ from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen import Count, Pointer, Type, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.copying import copy, fill
-from cenote.backends.cpu.kernels.indexing import take
 from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS
 from cenote.backends.cpu.lowering import Lowering, lowers
-from cenote.graph import Constant, Node
-from cenote.ops.indexing import Gather
+from cenote.graph import Node
 from cenote.ops.resize import Resampling, Resize, ResizeGrad
 from cenote.spec import ALL_DTYPES, FLOATS, INT64, Array, compute_dtype
 from cenote.window import ceil_div
@@ -115,15 +113,3 @@ def lower_resize(lowering: Lowering, node: Node) -> None:
         _resample(lowering, x, result, table.axis, table.indices, None if copies else table.weights)
         x = result
     copy(lowering, x, y)
-
-
-@lowers(Gather, dtypes=ALL_DTYPES)
-def lower_gather(lowering: Lowering, node: Node) -> None:
-    op, (x, indices) = node.op, node.inputs
-    assert isinstance(op, Gather)
-    if not isinstance(indices, Constant):
-        take(lowering, node)
-        return
-    size = x.shape[op.axis]
-    positions = op.checked(indices.array(), size).reshape(-1, 1) % size
-    _resample(lowering, lowering.dense(x), lowering.output(node.output), op.axis, positions, None)

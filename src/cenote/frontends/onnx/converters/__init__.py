@@ -4,6 +4,8 @@ from cenote.frontends.onnx.converters import (  # noqa: F401
     arithmetic,
     control,
     counted,
+    einsum,
+    fusions,
     indexing,
     layers,
     microsoft,
@@ -11,10 +13,13 @@ from cenote.frontends.onnx.converters import (  # noqa: F401
     normalization,
     pooling,
     quantized,
+    random,
     recurrent,
     reduction,
     resize,
+    sampling,
     shapes,
+    trigonometry,
 )
 from cenote.frontends.onnx.converters.table import CONVERTERS, OLDEST_OPSET, Converter
 

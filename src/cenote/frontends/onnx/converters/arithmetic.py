@@ -5,11 +5,13 @@ import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from cenote.frontends.onnx.container import dtype_of
-from cenote.frontends.onnx.converters.operands import build, number, require_choice
+from cenote.frontends.onnx.converters.operands import build, number, require, require_choice
 from cenote.frontends.onnx.converters.table import CONVERTERS, Converter, converts
 from cenote.graph import Constant
-from cenote.ops import Op, Term, activation, arithmetic, logic
+from cenote.ops import Op, Term, activation, arithmetic, logic, trigonometry
 from cenote.spec import FLOAT64, DType, is_float
 
 # ONNX ops without attributes that are one of ours. The exporter reads this the other way.
@@ -17,7 +19,9 @@ SAME_OPS: dict[str, Op] = {
     "Abs": arithmetic.Abs(),
     "Add": arithmetic.Add(),
     "And": logic.And(),
+    "Atan": trigonometry.Atan(),
     "Ceil": arithmetic.Ceil(),
+    "Cos": trigonometry.Cos(),
     "Div": arithmetic.Div(),
     "Equal": logic.Equal(),
     "Erf": arithmetic.Erf(),
@@ -36,6 +40,7 @@ SAME_OPS: dict[str, Op] = {
     "Relu": activation.Relu(),
     "Round": arithmetic.Round(),
     "Sign": arithmetic.Sign(),
+    "Sin": trigonometry.Sin(),
     "Sqrt": arithmetic.Sqrt(),
     "Where": logic.Where(),
     "Xor": logic.Xor(),
@@ -100,6 +105,24 @@ def power(x: Term, exponent: Term) -> Term:
     return (x.astype(dtype) ** exponent.astype(dtype)).astype(x.dtype)
 
 
+@converts("Log1p")
+def log1p(x: Term) -> Term:
+    return x.apply(arithmetic.Log1p())
+
+
+@converts("BitShift")
+def bit_shift(x: Term, count: Term, *, direction: str) -> Term:
+    """A count that is negative, or the width or more, shifts every bit out."""
+    require_choice(direction, ("LEFT", "RIGHT"), "direction")
+    require(x.dtype.kind in "iu", f"the input is {x.dtype}; use an integer type")
+    bits, factor = 8 * x.dtype.itemsize, x.lift(2) ** count
+    if direction == "LEFT":
+        return (x * factor).where((count >= 0) & (count < bits), 0)
+    sign = x.lift(-1).where(x < 0, 0) if x.dtype.kind == "i" else x.lift(0)
+    fits = (count >= 0) & (count < bits - (x.dtype.kind == "i"))
+    return (x.apply(logic.Xor(), sign) / factor).where(fits, 0).apply(logic.Xor(), sign)
+
+
 @converts("Reciprocal")
 def reciprocal(x: Term) -> Term:
     return 1 / x
@@ -124,6 +147,17 @@ def cast(x: Term, *, to: int, dtypes: Sequence[DType]) -> Term:
 @converts("CastLike", ignoring=["saturate", "round_mode"])
 def cast_like(x: Term, like: Term, *, dtypes: Sequence[DType]) -> Term:
     return x if x.dtype == dtypes[1] else build(logic.Cast(dtypes[1]), x)
+
+
+@converts("BitCast")
+def bit_cast(x: Term, *, to: int, dtypes: Sequence[DType]) -> Term:
+    return x.astype(dtypes[0]).apply(logic.BitCast(dtype_of(to, "the result")))
+
+
+@converts("ImageScaler")
+def image_scaler(x: Term, *, scale: float = 1.0, bias: Sequence[float] = (0,)) -> Term:
+    """Files from before opset 10 have it, though ONNX has dropped its schema."""
+    return x * scale + Constant(np.array(bias, x.dtype).reshape(-1, 1, 1))
 
 
 @converts("Clip")

@@ -75,10 +75,18 @@ def conv_transpose(
     return _convolve(ConvTranspose(window, group), x, weight, bias)
 
 
+def _summed_products(a: Term, b: Term) -> Term:
+    """For wide integers, which have no tile. The products are summed as they are made."""
+    shape = MatMul().infer(a.spec, b.spec).shape
+    products = a.reshape((*a.shape, 1)) * b.reshape((*b.shape[:-2], 1, *b.shape[-2:]))
+    return products.sum((products.ndim - 2,)).reshape(shape)
+
+
 @converts("MatMul")
 def matmul(a: Term, b: Term) -> Term:
     left = reshaped(a, (1, *a.shape)) if a.ndim == 1 else a
-    y = left.apply(MatMul(), reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b)
+    right = reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b
+    y = left.apply(MatMul(), right) if is_float(a.dtype) else _summed_products(left, right)
     rows, columns = y.shape[-2:-1] * (a.ndim > 1), y.shape[-1:] * (b.ndim > 1)
     return y.reshape((*y.shape[:-2], *rows, *columns))
 

@@ -8,6 +8,7 @@ import numpy as np
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.graph import Constant, Graph, Value, fold, rewrite
 from cenote.ops import Op, Order, Term
+from cenote.ops.cumulative import CumSum
 from cenote.ops.movement import Reshape, Transpose
 from cenote.spec import INT64, Array
 from cenote.support.limits import MAX_NODES
@@ -57,6 +58,12 @@ def number(value: Numbers, role: str, default: Any = None) -> Any:
 
 def int64(value: Any) -> Constant:
     return Constant(np.array(value, INT64))
+
+
+def counting(size: int, axis: int, ndim: int) -> Term:
+    """0, 1, 2 and so on along one of `ndim` axes. It is computed, so it needs no table a size."""
+    ones = int64(1).broadcast_to((size, *[1] * (ndim - axis - 1)))
+    return ones.apply(CumSum(0, exclusive=True))
 
 
 def require(condition: object, problem: str) -> None:

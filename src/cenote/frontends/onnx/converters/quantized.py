@@ -55,7 +55,8 @@ def or_zero(zero: Term | None, dtype: DType) -> Term:
     return Constant(np.zeros((), dtype)) if zero is None else zero
 
 
-@converts("QuantizeLinear", ignoring=["saturate"])  # which only concerns 8-bit floats
+# "saturate" only concerns 8-bit floats.
+@converts("QuantizeLinear", "com.microsoft.QuantizeLinear", ignoring=["saturate"])
 def quantize(
     x: Term,
     scale: Term,
@@ -80,7 +81,7 @@ def quantize(
     return shifted.apply(Clip(limits.min, limits.max)).astype(zero.dtype)
 
 
-@converts("DequantizeLinear")
+@converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(
     q: Term,
     scale: Term,

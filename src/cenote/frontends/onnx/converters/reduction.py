@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cenote.frontends.onnx.converters.operands import Numbers, axes_of, axis_of, build
+from cenote.frontends.onnx.converters.operands import Numbers, axes_of, axis_of, build, number
 from cenote.frontends.onnx.converters.table import converts
 from cenote.graph import Node, Value
 from cenote.ops import Op, Term
 from cenote.ops.arithmetic import Abs, Exp, Log, Sqrt, Sub
+from cenote.ops.cumulative import CumProd, CumSum, Cumulative
 from cenote.ops.logic import Cast
 from cenote.ops.reduction import Max, Min, Prod, Reduction, Sum
 from cenote.ops.softmax import LogSoftmax, Softmax
@@ -59,6 +60,12 @@ def _reduce(
     chosen = sorted(axes_of(axes, x.ndim) or range(0 if noop_with_empty_axes else x.ndim))
     y = function(x, tuple(chosen)).astype(x.dtype)
     return y if keepdims else y.reshape([n for i, n in enumerate(x.shape) if i not in chosen])
+
+
+def _running(
+    kind: type[Cumulative], /, x: Term, axis: Numbers, *, exclusive: int, reverse: int
+) -> Term:
+    return x.apply(kind(axis_of(number(axis, "axis"), x.ndim), bool(exclusive), bool(reverse)))
 
 
 def _along(function: Callable[[Term, int], Term], x: Term, axis: int, opset: int) -> Term:
@@ -115,3 +122,5 @@ def subtract(a: Term, b: Term) -> Term:
 
 for _name, _function in REDUCTIONS.items():
     converts(_name)(functools.partial(_reduce, _function))
+for _kind in (CumSum, CumProd):
+    converts(_kind.__name__)(functools.partial(_running, _kind))

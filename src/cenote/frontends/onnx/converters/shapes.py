@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from cenote.errors import UnsupportedError
 from cenote.frontends.onnx.converters.operands import (
     Numbers,
     axes_of,
@@ -19,6 +18,7 @@ from cenote.frontends.onnx.converters.operands import (
     require,
     reshaped,
 )
+from cenote.frontends.onnx.converters.random import draws
 from cenote.frontends.onnx.converters.table import converts
 from cenote.graph import Constant, Value
 from cenote.ops import Term
@@ -100,9 +100,9 @@ def dropout(
         one = Constant(np.ones((), bool if opset >= 10 else x.dtype))
         return [x, build(Broadcast(x.shape), one)]
     if seed is None:
-        raise UnsupportedError("it drops values at random; export the model in eval mode")
-    # With a seed, ONNX's own implementation draws this same mask on every run.
-    mask = Constant(np.asarray(np.random.RandomState(seed).uniform(size=x.shape) >= rate))
+        mask: Term = draws(x.shape, None) >= rate
+    else:  # ONNX's own implementation draws this same mask on every run
+        mask = Constant(np.asarray(np.random.RandomState(seed).uniform(size=x.shape) >= rate))
     return [(x / (1 - rate)).where(mask, 0), mask]
 
 

@@ -12,6 +12,7 @@ from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.linear import Linear
 from cenote.ops.normalization import BatchNorm
 from cenote.ops.pooling import PlaneOp
+from cenote.ops.sampling import RoiAlign
 from cenote.spec import FLOAT32, Spec
 from cenote.window import Axis
 
@@ -36,6 +37,18 @@ def _linear(y: Spec, x: Term, weight: Term, *bias: Term) -> Term:
     return sum(map(stored, bias), native("MatMul", y, x, stored(transposed(weight, (1, 0)))))
 
 
+def _roi_align(op: RoiAlign, y: Spec, x: Term, boxes: Term, images: Term) -> Term:
+    options = {
+        "coordinate_transformation_mode": "half_pixel" if op.half_pixel else "output_half_pixel",
+        "mode": op.mode,
+        "output_height": op.bins[0],
+        "output_width": op.bins[1],
+        "sampling_ratio": op.samples,
+        "spatial_scale": float(op.scale),
+    }
+    return _with_channels_first("RoiAlign", y, x, boxes, images, **options)
+
+
 def spell_layer(op: Op, specs: Sequence[Spec], inputs: Sequence[Term]) -> Sequence[Term] | None:
     x, y = inputs[0], specs[0]
     match op:
@@ -52,6 +65,8 @@ def spell_layer(op: Op, specs: Sequence[Spec], inputs: Sequence[Term]) -> Sequen
         case BatchNorm():
             factor, offset = op.affine(*inputs[1:])
             return [x * factor + offset]
+        case RoiAlign():
+            return [_roi_align(op, y, *inputs)]
         case PlaneOp():
             return pool(op, specs, inputs)
     return None

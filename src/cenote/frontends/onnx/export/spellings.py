@@ -7,12 +7,15 @@ from onnx import helper
 
 from cenote.frontends.onnx.converters.arithmetic import SAME_OPS
 from cenote.frontends.onnx.converters.operands import int64
+from cenote.frontends.onnx.export.indexing import spell_indexed
 from cenote.frontends.onnx.export.native import native, native_all
 from cenote.graph import Constant
 from cenote.ops import Op, Term, activation, arithmetic, indexing, logic, movement, reduction
+from cenote.ops.cumulative import CumSum
 from cenote.ops.linear import MatMul
 from cenote.ops.normalization import Moments
 from cenote.ops.quantized import Dequantize, Quantize
+from cenote.ops.random import Noise
 from cenote.ops.resize import Resize, Sampling
 from cenote.ops.softmax import Softmax
 from cenote.spec import BOOL, FLOAT32, Spec
@@ -94,6 +97,15 @@ def _single(op: Op, y: Spec, x: Term, *others: Term) -> Term | None:
             return native(name, y, x, pads, x.lift(op.value), mode=op.mode)
         case movement.Concat() | indexing.Gather() | Softmax():
             return native(name, y, x, *others, axis=op.axis)
+        case indexing.GatherElements() | indexing.ScatterElements() | indexing.ScatterAdd():
+            return spell_indexed(op, y, x, *others)
+        case CumSum():
+            flags = {"exclusive": int(op.exclusive), "reverse": int(op.reverse)}
+            return native(name, y, x, int64(op.axis), **flags)
+        case Noise():
+            return native(
+                "RandomUniformLike", y, Constant(np.zeros((), y.dtype)).broadcast_to(y.shape)
+            )
         case indexing.ArgExtremum():
             return native(name, y, x, axis=op.axis, select_last_index=int(op.last))
         case Quantize() | Dequantize() if not any(operand.ndim for operand in others):
