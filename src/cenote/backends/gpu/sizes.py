@@ -38,13 +38,17 @@ def divisor(name: str, value: int) -> str:
 
 
 def extract(text: str, binding: int) -> tuple[str, Array]:
-    """The text with its uniform declared, and that one's words. The first is `first_group`."""
+    """The text with its uniform declared, and that one's words. The first is `first_group`.
+
+    An entry point starts with `sizes = given`, as lavapipe would load them anew in each branch.
+    """
     values = {"first_group": 0}
     for name, value in _MARK.findall(text):
         assert values.setdefault(name, int(value)) == int(value), f"two values for {name}"
     fields = "".join(f"    {name}: u32,\n" for name in values)
     declaration = f"struct Sizes {{\n{fields}}}\n"
-    declaration += f"@group(0) @binding({binding}) var<uniform> sizes: Sizes;"
+    declaration += f"@group(0) @binding({binding}) var<uniform> given: Sizes;\n"
+    declaration += "var<private> sizes: Sizes;"
     words = np.zeros(len(values) + -len(values) % 4, np.uint32)
     words[: len(values)] = list(values.values())
     return "\n\n".join([_MARK.sub(r"sizes.\1", text), declaration]), words

@@ -29,6 +29,8 @@ fn store(first: u32, row: u32, column: u32, sums: vec4<Sum>) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    sizes = given;
+    let sizes = given;  // WGSL allows a barrier only in a loop whose bounds it knows to be uniform
     let group = sizes.first_group + id.x;
     let first_column = group % $TILES_ACROSS * TILE_COLUMNS;
     let first_row = group / $TILES_ACROSS % $TILES_DOWN * TILE_ROWS;

@@ -36,6 +36,7 @@ fn fold(at: u32, row: u32) -> Partial {
 
 // unless SUBGROUPS
 @compute @workgroup_size($THREADS) fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    sizes = given;
     // Neighbouring invocations read neighbouring terms.
     let row = thread / $ROW_STEP % $ROWS;
     let at = ((sizes.first_group + id.x) * $COLUMNS + thread / $COLUMN_STEP % $COLUMNS) * $LANES;
@@ -59,6 +60,7 @@ fn fold(at: u32, row: u32) -> Partial {
 // A whole workgroup on one sum: each subgroup adds its part without a barrier.
 // if SUBGROUPS
 @compute @workgroup_size($THREADS) fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    sizes = given;
     let at = sizes.first_group + id.x;
     let part = subgroupAdd(fold(at, thread)[0]);
     // Not member 0: invocations that left the loop apart need not have met again.
