@@ -4,8 +4,10 @@ import contextlib
 import functools
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
+from cenote.backends.gpu import dxc
 from cenote.errors import DeviceError
 
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
@@ -34,15 +36,30 @@ def import_wgpu() -> Any:
 def adapters() -> list[Any]:
     """The usable adapters, best first. "gpu:1" is the second."""
     wgpu = import_wgpu()
-    from wgpu.backends.wgpu_native.extras import set_instance_extras
-
     # With no display, Mesa's layer that sorts adapters prints errors, and so does probing OpenGL.
     if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
         os.environ.setdefault("NODEVICE_SELECT", "1")
     with contextlib.suppress(RuntimeError):  # the program has started wgpu itself
-        set_instance_extras(backends=["Primary"])
+        _start(dxc.find())
     found = wgpu.gpu.enumerate_adapters_sync()
     return sorted((a for a in found if a.info["backend_type"] in _INTERFACES), key=_rank)
+
+
+def _start(compiler: Path | None) -> None:
+    """Not by `set_instance_extras`, which turns every shader model into 6.0, and so loses f16."""
+    from wgpu.backends.wgpu_native._ffi import ffi, lib
+    from wgpu.backends.wgpu_native._helpers import get_wgpu_instance
+    from wgpu.backends.wgpu_native._mappings import native_flags
+
+    extras = ffi.new("WGPUInstanceExtras *")
+    extras.chain.sType = lib.WGPUSType_InstanceExtras
+    extras.backends = native_flags["InstanceBackend.Primary"]
+    extras.flags = native_flags["InstanceFlag.Default"]
+    extras.dx12ShaderCompiler = lib.WGPUDx12Compiler_Dxc if compiler else lib.WGPUDx12Compiler_Fxc
+    extras.dxcMaxShaderModel = lib.WGPUDxcMaxShaderModel_V6_5
+    path = ffi.new("char[]", os.fsencode(compiler)) if compiler else ffi.NULL
+    extras.dxcPath.data, extras.dxcPath.length = path, lib.WGPU_STRLEN
+    get_wgpu_instance(extras)
 
 
 def _rank(adapter: Any) -> tuple[int, int]:
@@ -76,7 +93,7 @@ def is_software(adapter: Any) -> bool:
 
 def describe(adapter: Any) -> dict[str, str]:
     info, limits = adapter.info, adapter.limits
-    return {
+    facts = {
         "adapter": info["device"],
         "kind": _KINDS.get(info["adapter_type"], "unknown"),
         "driver": f"{info['backend_type']} {info['description']}".strip(),
@@ -85,3 +102,6 @@ def describe(adapter: Any) -> dict[str, str]:
         "binding": f"up to {limits['max-storage-buffer-binding-size'] >> 20} MiB",
         "engine": f"wgpu {import_wgpu().__version__}",
     }
+    if info["backend_type"] == "D3D12":
+        facts["compiler"] = str(dxc.find() or "FXC; set CENOTE_DXC to use the newer dxcompiler.dll")
+    return facts

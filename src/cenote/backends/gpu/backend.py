@@ -38,21 +38,26 @@ class GpuBackend:
     def compile(
         self, graph: Graph, threads: int, weights: WeightStore, precision: str = "float32"
     ) -> GpuExecutable:
-        if precision == "strict":
-            graph = passes.mark_strict(graph, everywhere=True)
-        graph = passes.simplify(graph, lambda node: not registry.lacking("gpu", node))
-        registry.require_support(graph, "gpu")
-        for value in (*graph.inputs, *(y for node in graph.nodes for y in node.outputs)):
-            self._require_dtype(value.dtype)
-        return GpuExecutable(Lowering(passes.fuse(graph), self.device, precision), weights)
+        return GpuExecutable(lower(graph, self.device, precision), weights)
 
     def upload(self, array: Array) -> DeviceArray:
-        self._require_dtype(array.dtype)
+        _require_dtype(array.dtype, self._name)
         return DeviceArray.of(array, self.device)
 
-    def _require_dtype(self, dtype: DType) -> None:
-        if dtype == FLOAT64:
-            raise UnsupportedError(
-                f"device={self._name!r} has no float64, since WGSL has none; "
-                "convert the data with astype('float32'), or use device='cpu'"
-            )
+
+def lower(graph: Graph, device: Device, precision: str) -> Lowering:
+    if precision == "strict":
+        graph = passes.mark_strict(graph, everywhere=True)
+    graph = passes.simplify(graph, lambda node: not registry.lacking("gpu", node))
+    registry.require_support(graph, "gpu")
+    for value in (*graph.inputs, *(y for node in graph.nodes for y in node.outputs)):
+        _require_dtype(value.dtype, device.name)
+    return Lowering(passes.fuse(graph), device, precision)
+
+
+def _require_dtype(dtype: DType, name: str) -> None:
+    if dtype == FLOAT64:
+        raise UnsupportedError(
+            f"device={name!r} has no float64, since WGSL has none; "
+            "convert the data with astype('float32'), or use device='cpu'"
+        )
