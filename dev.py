@@ -8,6 +8,9 @@ python dev.py docs [MKDOCS ARGS]     preview the manual in a browser
 python dev.py refresh                rewrite the files that are generated from the code
 python dev.py hooks                  have pre-commit run `format` before each commit
 python dev.py bench NAME [ARGS]      run benchmarks/NAME.py beside the peers
+python dev.py windows [PYTEST ARGS]  test on Windows's Python, under Wine
+python dev.py arm [PYTEST ARGS]      test on 64-bit Arm, under qemu
+python dev.py shaders [--every N]    translate the shaders for Metal and Direct3D, and compile those
 """
 
 import hashlib
@@ -160,8 +163,8 @@ def docs(*arguments):
 
 def refresh():
     install("test")
-    for script in GENERATORS:
-        run("python", script)
+    for generator in GENERATORS:
+        run("python", generator)
 
 
 def hooks():
@@ -174,6 +177,16 @@ def bench(name="models", *arguments):
     run("python", ROOT / "benchmarks" / f"{name}.py", *arguments, folder=Path.cwd())
 
 
+def script(name):
+    """A command that is `scripts/NAME.py`."""
+
+    def command(*arguments):
+        install("test")
+        run("python", ROOT / "scripts" / f"{name}.py", *arguments, folder=Path.cwd())
+
+    return command
+
+
 COMMANDS = {
     "classify": classify,
     "test": test,
@@ -183,6 +196,7 @@ COMMANDS = {
     "refresh": refresh,
     "hooks": hooks,
     "bench": bench,
+    **{name: script(name) for name in ("windows", "arm", "shaders")},
 }
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 import warnings
 
 import pytest
-import wgpu
 
 from cenote.backends import get_backend
+from cenote.backends.gpu.adapters import import_wgpu
 from cenote.backends.gpu.device import Device
 
 
@@ -25,4 +25,4 @@ def counts(device):
 def spare():
     """A device of its own, to break."""
     with warnings.catch_warnings(action="ignore"):
-        return Device(wgpu.gpu.enumerate_adapters_sync()[0], "gpu")
+        return Device(import_wgpu().gpu.enumerate_adapters_sync()[0], "gpu")
