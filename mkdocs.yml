@@ -35,6 +35,7 @@ nav:
   - first-steps.md
   - Guides:
       - models.md
+      - fine-tuning.md
       - pytorch.md
       - porting.md
       - onnx.md

@@ -4,8 +4,9 @@
     python benchmarks/torch_coverage.py levit_128s --mode infer
 
 "Whole" is one graph in which no op is left to PyTorch. A difference is the norm of the error over
-that of the answer, which eager gives in float64. It passes if it is under 1e-4, or under ten times
-eager's own in float32: gradients through batch norm at a small batch are that noisy.
+that of eager's answer, and must be under 1e-4 for the output, the buffers and the gradients. Where
+rounding flips a ReLU, float32 gradients differ by more than that between any two programs. So then
+the step is repeated in float64, and must match to 1e-8.
 """
 
 import argparse
@@ -67,24 +68,26 @@ def unsettle(net) -> None:
             p.add_(torch.rand_like(p) * 0.2 * (p.squeeze().ndim <= 1))
 
 
-def verdict(name: str, training: bool) -> str:
+def differences(name: str, training: bool, dtype: torch.dtype) -> list[float]:
     torch.compiler.reset()
-    net, side = create(f"timm/{name}").train(training), FAMILIES.get(name, 224)
+    net, side = create(f"timm/{name}").train(training).to(dtype), FAMILIES.get(name, 224)
     unsettle(net)
-    images = torch.randn(4 if side < 224 else 2, 3, side, side)
-    single, double = copy.deepcopy(net), copy.deepcopy(net).double()
+    images, twin = torch.randn(4 if side < 224 else 2, 3, side, side).to(dtype), copy.deepcopy(net)
+    found = results(net, torch.compile(net, backend="cenote", fullgraph=True), images)
+    pairs = zip(found, results(twin, twin, images), strict=True)
+    return [float((ours - eager).norm() / (eager.norm() + 1e-30)) for ours, eager in pairs]
+
+
+def verdict(name: str, training: bool) -> str:
     try:
-        found = results(net, torch.compile(net, backend="cenote", fullgraph=True), images)
+        *forward, backward = errors = differences(name, training, torch.float32)
+        if max(forward) <= 1e-4 < backward:
+            exact = max(differences(name, training, torch.float64))
+            word = "matches" if exact <= 1e-8 else "DIFFERS"
+            return f"{word} ({backward:.0e}; in float64 {exact:.0e})"
     except Exception as error:
         return "FAILS: " + " ".join(str(error).split())[:300]
-    trios = found, results(single, single, images), results(double, double, images.double())
-    errors = [
-        [float((y - exact).norm() / (exact.norm() + 1e-30)) for y in (ours, eager)]
-        for ours, eager, exact in zip(*trios, strict=True)
-    ]
-    word = "matches" if all(ours <= max(1e-4, 10 * eager) for ours, eager in errors) else "DIFFERS"
-    ours, eager = max(errors)
-    return f"{word} ({ours:.0e}, eager {eager:.0e})"
+    return f"{'matches' if all(e <= 1e-4 for e in errors) else 'DIFFERS'} ({max(errors):.0e})"
 
 
 def main() -> None:

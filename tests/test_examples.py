@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import cenote
-
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -53,21 +51,3 @@ def test_autoencoder_learns(run, stripes):
 def test_missing_data_says_where_to_get_it(run, tmp_path):
     with pytest.raises(SystemExit, match="--data FOLDER"):
         run("fashion_mnist.py", "--data", tmp_path)
-
-
-def test_finetune_trains_the_head_alone_and_skips_broken_photos(run, tmp_path):
-    photos, start = tmp_path / "photos", cenote.zoo.create("resnet18")
-    for colour in ("red", "blue"):
-        (photos / colour).mkdir(parents=True)
-        for index in range(3):
-            Image.new("RGB", (40, 30), colour).save(photos / colour / f"{index}.png")
-    (photos / "red" / "broken.jpg").write_bytes(b"no photo")
-    start.save(tmp_path / "start")
-    output = run(
-        "finetune.py", photos, "--weights", tmp_path / "start", "--head-only", "--epochs", 1
-    )
-    assert "broken.jpg" in output.out + output.err
-    tuned = cenote.zoo.create("resnet18", tmp_path / "finetuned.safetensors")
-    assert tuned.fc.weight.shape == (2, 512)
-    assert np.array_equal(tuned.conv1.weight.numpy(), start.conv1.weight.numpy())
-    assert (tmp_path / "finetuned_labels.txt").read_text().split() == ["blue", "red"]

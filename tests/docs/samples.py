@@ -30,6 +30,9 @@ def write_files(folder):
     with Image.open(cenote.zoo.SAMPLE_PHOTO) as cat:
         for turns in range(4):
             cat.rotate(90 * turns).save(folder / "photos" / f"{turns}.jpg")
+        for index in range(4):
+            (pets := folder / "pets" / ("cat", "dog")[index % 2]).mkdir(parents=True, exist_ok=True)
+            cat.resize((40, 32)).rotate(90 * index).save(pets / f"{index}.png")
     (folder / "classes.txt").write_text("".join(f"class {number}\n" for number in range(10)))
     np.save(folder / "volume.npy", rng.integers(256, size=(32, 32, 32), dtype=np.uint8))
     np.save(folder / "x.npy", rng.random((1, 3, 32, 32), np.float32))

@@ -24,6 +24,7 @@ from cenote.cli.pool import pool
 from cenote.cli.quantize import quantize
 from cenote.cli.run import run
 from cenote.cli.selftest import selftest
+from cenote.cli.train import train
 from cenote.errors import CenoteError
 
 app = typer.Typer(
@@ -69,6 +70,7 @@ def _with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 for _command in (
     classify,
+    train,
     pool,
     quantize,
     run,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import warnings
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -13,14 +12,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cenote.cli import options
-from cenote.cli.output import note, progress, report
+from cenote.cli.output import note, progress, report, visible
 from cenote.errors import ArgumentError, FileError
 from cenote.jobs.results import Results, Top, as_json_line, check_name, fingerprint, open_results
 
 if TYPE_CHECKING:
     from cenote.jobs.classify import Classifier, Outcome
-
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def classify(
@@ -88,7 +85,7 @@ def classify(
         advance = stack.enter_context(progress(len(photos)))
         for photo, outcome in stack.enter_context(contextlib.closing(outcomes)):
             if isinstance(outcome, FileError):
-                report(_visible(str(outcome)))
+                report(visible(str(outcome)))
                 complete = False
             else:
                 emit(photo, outcome)
@@ -120,7 +117,7 @@ def _gather(paths: list[Path]) -> tuple[list[Path], bool]:
         try:
             photos += find_photos(path)
         except FileError as error:
-            report(_visible(str(error)))
+            report(visible(str(error)))
             complete = False
     return photos, complete
 
@@ -141,9 +138,4 @@ def _print_json(photo: Path, guesses: Top) -> None:
 
 def _print_text(photo: Path, guesses: Top) -> None:
     lines = [str(photo), *(f"  {chance:6.1%}  {label}" for _, label, chance in guesses)]
-    print("\n".join(map(_visible, lines)))
-
-
-def _visible(text: str) -> str:
-    """A file's name may hold newlines, or codes that would drive the terminal."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+    print("\n".join(map(visible, lines)))

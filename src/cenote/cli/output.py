@@ -1,10 +1,18 @@
 """Results go to standard output; errors, notes and progress go to standard error."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from cenote.support.tables import format_table
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """A file's name may hold newlines, or codes that would drive the terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def report(message: str) -> None:

@@ -69,16 +69,19 @@ def files_below(top: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted([*found, *(Path(error.filename) for error in unlisted)])
 
 
-def read_image(path: str | os.PathLike[str]) -> Image:
-    """A photo as a viewer shows it: upright, 8-bit RGB, and on white where it is transparent."""
+def read_image(path: str | os.PathLike[str], enough: int | None = None) -> Image:
+    """A photo as a viewer shows it: upright, 8-bit RGB, and on white where it is transparent.
+
+    A JPEG is decoded at a smaller scale, which is quicker, if that leaves `enough` pixels a side.
+    """
     import PIL.Image
 
     name = os.fspath(path)
     try:
         with open(name, "rb") as file:
             image = _open(file)
-            if image.width * image.height > _MAX_FULL_SIZE_PIXELS:
-                image.draft(None, _DRAFT_SIZE)
+            if enough or image.width * image.height > _MAX_FULL_SIZE_PIXELS:
+                image.draft(None, (enough, enough) if enough else _DRAFT_SIZE)
             load(image)
             return as_seen(image)
     except PIL.UnidentifiedImageError as error:

@@ -1,0 +1,1 @@
+"""Fine-tuning a zoo model on folders of photos."""
