@@ -6,6 +6,7 @@ Nothing is compiled or packed, and the machine is a fixed one, so the text is th
 import contextlib
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -23,7 +24,7 @@ from cenote.zoo.creation import build
 
 PINNED = Path(__file__).resolve().parents[1] / "tests" / "plans.txt"
 HEADER = """\
-# Each zoo model for one 224×224 image, on one AVX-512 core with 1 MiB of cache: how many steps, of
+# Each zoo model for one 224×224 image, on one Zen 4 core with 1 MiB of cache: how many steps, of
 # which ops, on which kernels. Written by `python3 dev.py refresh`.
 """
 PHOTO = Spec((1, 224, 224, 3), FLOAT32)
@@ -62,7 +63,7 @@ def steps_of(name):
     get_backend("cpu")
     with (
         cache_of(1024),
-        mock.patch.object(backend, "current_target", return_value=AVX512),
+        mock.patch.object(backend, "current_target", return_value=replace(AVX512, has_adders=True)),
         mock.patch.object(Parameter, "_draw", _overlapping_weights),
         mock.patch.object(Lowering, "prepared", _unpacked),
     ):

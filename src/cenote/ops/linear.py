@@ -26,6 +26,9 @@ def _product(a: Array, b: Array) -> Any:
 class Linear(Op):
     """`x @ weight.T + bias`, with `x` as (..., in) and `weight` as (out, in)."""
 
+    strict: bool = False
+    """As a convolution's."""
+
     def infer(self, x: Spec, weight: Spec, bias: Spec | None = None) -> Spec:
         self.require(is_float(x.dtype), f"the input is {x.dtype}; cast it to a float dtype")
         self.require(

@@ -4,7 +4,7 @@ import numpy as np
 
 from cenote.graph import Constant, Graph, Node, Value, apply, fold, named, rewrite
 from cenote.ops.arithmetic import Add, Mul, Sub
-from cenote.ops.convolution import Conv, Convolution, ConvTranspose
+from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.linear import Linear
 from cenote.ops.movement import Broadcast
 from cenote.passes.constants import reshaped
@@ -26,7 +26,7 @@ def fold_affine(graph: Graph) -> Graph:
             if (
                 layer is not None
                 and isinstance(layer.op, LAYERS)
-                and not (isinstance(layer.op, Convolution) and layer.op.strict)
+                and not layer.op.strict
                 and len(graph.users[node.inputs[side]]) == 1
                 and all(isinstance(x, Constant) for x in (constant, *layer.inputs[1:]))
                 and y.shape == node.output.shape

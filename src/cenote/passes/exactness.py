@@ -28,7 +28,6 @@ from cenote.ops.arithmetic import (
     Sqrt,
     Sub,
 )
-from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.indexing import Search
 from cenote.ops.linear import Linear, MatMul
 from cenote.ops.logic import Cast, Comparison, Equal, Where
@@ -36,7 +35,8 @@ from cenote.ops.movement import Reshape, Transpose
 from cenote.ops.normalization import BatchNorm, Moments
 from cenote.ops.quantized import Dequantize
 from cenote.ops.softmax import Softmax
-from cenote.passes.constants import scalar
+from cenote.passes.affine import LAYERS
+from cenote.passes.constants import scalar, transposed
 from cenote.spec import Array, is_float
 
 # A box, Sobel or small Gaussian filter has no more magnitudes than this.
@@ -68,22 +68,31 @@ def _are_simple(numbers: Array) -> bool:
 
 
 def mark_strict(graph: Graph, *, everywhere: bool = False) -> Graph:
-    layers = [node for node in graph.nodes if isinstance(node.op, Conv | ConvTranspose)]
+    layers = [node for node in graph.nodes if _is_layer(node)]
     if layers and not everywhere:
         watched = _watched(graph)
-        layers = [n for n in layers if n.output in watched or _has_handmade_kernel(n)]
+        layers = [n for n in layers if n.output in watched or _has_handmade_weights(n)]
     chosen = set(layers)
 
     def rule(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
         if node not in chosen:
             return None
-        assert isinstance(node.op, Conv | ConvTranspose)
+        if isinstance(node.op, MatMul):
+            return apply_all(Linear(strict=True), inputs[0], transposed(inputs[1], (1, 0)))
+        assert isinstance(node.op, LAYERS)
         return apply_all(replace(node.op, strict=True), *inputs)
 
     return rewrite(graph, rule) if chosen else graph
 
 
-def _has_handmade_kernel(layer: Node) -> bool:
+def _is_layer(node: Node) -> bool:
+    if isinstance(node.op, MatMul):  # one that would become a linear layer
+        matrix = node.inputs[1]
+        return isinstance(matrix, Constant) and matrix.ndim == 2 and is_float(matrix.dtype)
+    return isinstance(node.op, LAYERS)
+
+
+def _has_handmade_weights(layer: Node) -> bool:
     weight = layer.inputs[1]
     while isinstance(weight, Folded) and isinstance(weight.op, Cast | Reshape | Transpose):
         weight = weight.inputs[0]  # the same numbers, without the work
@@ -133,7 +142,7 @@ def _passes_zeros_on(node: Node) -> bool:
     op, inputs = node.op, node.inputs
     if not is_float(node.outputs[0].dtype):
         return False
-    if isinstance(op, Conv | ConvTranspose | Linear):
+    if isinstance(op, LAYERS):
         return all(isinstance(bias, Constant) and not bias.array().any() for bias in inputs[2:])
     if isinstance(op, Add | Sub):  # a vector is a bias, where a scalar is a threshold or an epsilon
         return not any(isinstance(x, Constant) and x.spec.size > 1 for x in inputs)

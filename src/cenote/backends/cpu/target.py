@@ -23,6 +23,8 @@ class Target:
     """Whether one instruction converts to and from float16."""
     extensions: tuple[str, ...] = ()
     """Keys of `EXTENSIONS`: instructions for narrow numbers that only some such CPUs have."""
+    has_adders: bool = False
+    """Whether vector additions run beside the multiply-adds, in pipes of their own."""
 
     @property
     def features(self) -> str:
@@ -73,7 +75,10 @@ def available_targets() -> tuple[Target, ...]:
 
     def extended(target: Target) -> Target:
         known = EXTENSIONS[target.name]
-        return replace(target, extensions=tuple(n for n in known if features.get(known[n])))
+        extensions = tuple(name for name in known if features.get(known[name]))
+        # Only AMD has SSE4a, and AVX-512 since Zen 4. With 16 registers, the adders do not pay.
+        has_adders = target is AVX512 and bool(features.get("sse4a"))
+        return replace(target, extensions=extensions, has_adders=has_adders)
 
     return tuple(
         extended(target)
@@ -95,7 +100,7 @@ def current_target() -> Target:
         if target.name == chosen:
             return target
         if f"{target.name}-plain" == chosen:
-            return replace(target, extensions=())
+            return replace(target, extensions=(), has_adders=False)
     names = ", ".join(target.name for target in targets)
     raise ArgumentError(f"CENOTE_CPU={chosen!r} does not run on this machine; use one of {names}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cenote.backends.cpu.codegen.dots import Dot
-from cenote.backends.cpu.kernels.convolution import winograd
+from cenote.backends.cpu.kernels.convolution import paired, skipping, winograd
 from cenote.backends.cpu.kernels.convolution.depthwise import depthwise, slides
 from cenote.backends.cpu.kernels.convolution.direct import direct
 from cenote.backends.cpu.kernels.convolution.epilogue import Output
@@ -32,7 +32,15 @@ BFLOAT16_CHANNELS = 32
 
 def offers(layer: Layer) -> Iterator[Method]:
     """Of equal costs the first wins, so the more special methods come first."""
-    for offer in (_stem, _depthwise, _grouped, _tiled, winograd.offers):
+    for offer in (
+        _stem,
+        _depthwise,
+        _grouped,
+        _tiled,
+        skipping.offers,
+        paired.offers,
+        winograd.offers,
+    ):
         yield from offer(layer)
 
 

@@ -38,6 +38,7 @@ def convolve(
 ) -> None:
     """`zero` is what padding holds."""
     in_bfloat16 = lowering.precision == "bfloat16"
+    strict |= lowering.precision == "strict"  # also for layers that a later pass has made
     layer = Layer(lowering.target, filters, window, x.shape[0], strict, in_bfloat16, zero)
     cheapest(layer).lower(lowering, x, output)
 
@@ -79,11 +80,12 @@ def lower_conv_transpose(lowering: Lowering, node: Node) -> None:
 
 @lowers(Linear, dtypes=WIDE_FLOATS)
 def lower_linear(lowering: Lowering, node: Node) -> None:
-    _, x, weight, output = _layer(lowering, node)
+    op, x, weight, output = _layer(lowering, node)
+    assert isinstance(op, Linear)
     flat = output.reshape((output.pixels,))
     assert flat is not None
     rows = lowering.named(lowering.rows(x).reshaped((output.pixels, x.shape[-1])))
-    convolve(lowering, rows, Filters.of(weight, Conv(())), (), flat)
+    convolve(lowering, rows, Filters.of(weight, Conv(())), (), flat, strict=op.strict)
 
 
 @lowers(MatMul, dtypes=WIDE_FLOATS)
