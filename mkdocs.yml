@@ -39,6 +39,7 @@ nav:
       - pytorch.md
       - porting.md
       - onnx.md
+      - switching.md
       - pooling.md
       - conventions.md
       - training.md
@@ -59,6 +60,7 @@ nav:
           - api/zoo.md
           - api/compat.md
           - api/onnx_backend.md
+          - api/onnxruntime.md
           - api/results.md
       - Licence: licence.md
   - Development:

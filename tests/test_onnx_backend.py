@@ -85,7 +85,7 @@ def test_what_it_cannot_run():
     assert not onnx_backend.is_compatible(model_of("g (float[2,2] x) => (y) { y = Det(x) }"))
     with pytest.raises(cenote.ArgumentError, match="CUDA"):
         onnx_backend.prepare(model, "CUDA")
-    with pytest.raises(cenote.ArgumentError, match="is a bytes"):
-        onnx_backend.prepare(model.SerializeToString())
+    with pytest.raises(cenote.ArgumentError, match="is a GraphProto"):
+        onnx_backend.prepare(model.graph)
     with pytest.raises(cenote.ArgumentError, match="got 2 inputs"):
         onnx_backend.run_model(model, [1, 2])

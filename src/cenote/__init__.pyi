@@ -3,6 +3,7 @@
 from cenote import compat as compat
 from cenote import nn as nn
 from cenote import onnx_backend as onnx_backend
+from cenote import onnxruntime as onnxruntime
 from cenote import optim as optim
 from cenote import quant as quant
 from cenote import zoo as zoo

@@ -23,6 +23,10 @@ class FileError(CenoteError, ValueError):
     """A file is missing, damaged, unwritable, or not what the call expects."""
 
 
+class NotAModelError(FileError):
+    """A file cannot even be parsed as ONNX. Users catch `FileError`."""
+
+
 class DownloadError(CenoteError, ConnectionError):
     """Pretrained weights are not on this machine and could not be fetched."""
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, Any
 
 from cenote.backends.devices import check_placement
 from cenote.errors import ArgumentError
@@ -13,6 +14,8 @@ from cenote.runtime.model import Model
 from cenote.spec import FLOAT32, Spec
 
 if TYPE_CHECKING:  # running a saved plan imports no graph
+    from onnx import ModelProto
+
     from cenote.graph import Savable
 
 _PHOTO = Spec((1, 224, 224, 3), FLOAT32)
@@ -20,14 +23,14 @@ _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt")
 
 
 def load(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | bytes | ModelProto,
     device: str = "cpu",
     threads: int | None = None,
     precision: str = "float32",
     *,
     weights: str | os.PathLike[str] | None = "pretrained",
 ) -> Model:
-    """Compile an ONNX file, or a model of the zoo given by name.
+    """Compile an ONNX model (a file, its bytes or a `ModelProto`), or one of the zoo by name.
 
     A file's model takes the layout that the file declares; a zoo model takes (N, H, W, 3).
     `weights` is for zoo models, and is as in `cenote.zoo.create`.
@@ -37,19 +40,27 @@ def load(
 
 
 def read_source(
-    source: str | os.PathLike[str], weights: str | os.PathLike[str] | None, device: str = ""
+    source: str | os.PathLike[str] | bytes | ModelProto,
+    weights: str | os.PathLike[str] | None,
+    device: str = "",
 ) -> Savable:
     """For the CPU, it goes through the plan cache. Otherwise it is the caller's own."""
+    onnx = sys.modules.get("onnx")
+    if isinstance(source, bytes | bytearray | memoryview) or (
+        onnx and isinstance(source, onnx.ModelProto)
+    ):
+        _require_onnx("the model", weights)
+        return _in_memory(source, device)
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(
-            f"load: source is a {type(source).__name__}; pass an ONNX file's path or a zoo name. "
-            "cenote.compile takes modules"
+            f"load: source is a {type(source).__name__}; pass an ONNX file's path or bytes, a "
+            "ModelProto or a zoo name. cenote.compile takes modules"
         )
     name = os.fspath(source)
     file: str | os.PathLike[str] | None
     if names_a_file(source):
         _require_onnx(name, weights)
-        kind, file, read = "onnx", name, functools.partial(_read_file, name)
+        kind, file, read = "onnx", name, functools.partial(_read_onnx, name)
     else:
         from cenote.zoo.hub import locate
 
@@ -79,10 +90,22 @@ def _require_onnx(path: str, weights: object) -> None:
         )
 
 
-def _read_file(path: str) -> Savable:
+def _in_memory(model: Any, device: str) -> Savable:
+    if isinstance(model, bytes | bytearray | memoryview):
+        content = bytes(model)
+    else:
+        try:
+            content = model.SerializeToString()
+        except Exception:  # over 2 GiB, for which each version of protobuf has its own error
+            return _read_onnx(model)
+    read = functools.partial(_read_onnx, content)
+    return keep("onnx bytes", content, read) if device == "cpu" else read()
+
+
+def _read_onnx(model: str | bytes | ModelProto) -> Savable:
     from cenote.frontends.onnx import read
 
-    return read(path)
+    return read(model)
 
 
 def _build(name: str, weights: str | os.PathLike[str] | None) -> Savable:

@@ -1,14 +1,14 @@
 """A model's inputs, as it declares them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cenote.errors import ArgumentError
 from cenote.spec import DType, Spec
 
 
 class Port(NamedTuple):
-    """A model's input. A size given as text, such as "batch", is chosen by each call.
+    """A model's input or output. A size given as text, such as "batch", is chosen by each call.
 
     `shape` is None where the source does not even say how many axes there are.
     """
@@ -48,3 +48,15 @@ class Port(NamedTuple):
                 f"input {self.name!r} is {spec.dtype.name}, but the model takes {self.dtype.name}; "
                 f"scale it as the model expects and pass x.astype({self.dtype.name!r})"
             )
+
+
+class Details(NamedTuple):
+    """What an ONNX file says of itself, besides its inputs and metadata."""
+
+    outputs: tuple[Port | None, ...]
+    """None where it does not give the dtype."""
+    sequences: tuple[str, ...]
+    """The outputs that are lists of arrays."""
+    overridable: tuple[Port, ...]
+    """The initializers that it lists as inputs too."""
+    about: dict[str, Any]

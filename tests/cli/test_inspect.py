@@ -1,8 +1,10 @@
 import json
 
+import onnx
 import pytest
 
 from tests.cli.invoking import invoke
+from tests.frontends.onnx.building import model_of
 from tests.zoo.classifiers import colour_model
 
 
@@ -47,3 +49,12 @@ def test_a_bad_size_is_explained(tmp_path, declared, arguments, message):
     result = invoke("inspect", colour_model(tmp_path / "m.onnx", declared), *arguments)
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+def test_stages_are_numbered_and_checked(tmp_path):
+    text = "g (float[9] x) => (y) { r = Relu(x) at = NonZero(r) y = Mul(at, at) }"
+    onnx.save(model_of(text), path := tmp_path / "m.onnx")
+    rows = [line.split() for line in invoke("inspect", path).stdout.splitlines()]
+    assert [row[0] for row in rows if "non_zero" in row or "mul" in row] == ["1", "2"]
+    assert rows[-1][:2] == ["2", "stages"]
+    assert "agrees with the reference" in invoke("check", path).stdout

@@ -31,9 +31,17 @@ def inspect(
         print(json.dumps(facts))
     else:
         print(steps.describe_run(name, model, inputs), end="\n\n")
-        print_table([steps.HEADER, *(steps.as_row(s, model) for s in plan.steps)], {"MFLOP"})
+        rows = [[*steps.HEADER], *(steps.as_row(step, model) for step in plan.steps)]
+        if in_stages := any(step.stage != 1 for step in plan.steps):
+            stages = ["stage", *(str(step.stage or "") for step in plan.steps)]
+            rows = [[stage, *row] for stage, row in zip(stages, rows, strict=True)]
+        print_table(rows, {"MFLOP"})
         print(
             f"\n{len(plan.steps)} steps, {plan.flops / 1e9:.3f} GFLOP, "
             f"{plan.arena_bytes / 1e6:.1f} MB of working memory"
         )
+        if in_stages:
+            print(
+                f"{max(s.stage for s in plan.steps)} stages in this run; other data may take others"
+            )
     steps.note_fallbacks(plan.steps, model)

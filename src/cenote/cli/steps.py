@@ -25,7 +25,7 @@ def as_row(step: Step, model: Model) -> list[str]:
 
 
 def as_record(step: Step) -> dict[str, Any]:
-    fields = ("name", "op", "inputs", "outputs", "dtypes", "flops", "kernel")
+    fields = ("name", "op", "inputs", "outputs", "dtypes", "flops", "kernel", "stage")
     return {field: getattr(step, field) for field in fields}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from cenote.graph import Graph, Node, Value
 from cenote.runtime.eager import compile_graph
 from cenote.runtime.model import Model, planner_of
+from cenote.runtime.stages import StagedPlanner
 from cenote.spec import Array, Spec, is_float
 
 
@@ -27,6 +28,8 @@ class Comparison(NamedTuple):
 
 def difference(actual: Array, expected: Array) -> float:
     """The largest error as a share of the largest value; for integers, the share that differ."""
+    if actual.shape != expected.shape:  # as counts of boxes can
+        return float("inf")
     if not is_float(expected.dtype):
         return np.count_nonzero(actual != expected) / max(expected.size, 1)
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
@@ -53,6 +56,13 @@ def compare(model: Model, inputs: Sequence[Array], tolerance: float) -> Comparis
     """
     planner = planner_of(model)
     arrays = planner.arrays(inputs)
+    if isinstance(planner, StagedPlanner):  # there is no one graph to search
+        reference = StagedPlanner(planner.source, "reference")
+        pairs = zip(
+            *(each.run(arrays, model.threads) for each in (planner, reference)), strict=True
+        )
+        shares = [difference(*map(np.asarray, pair)) for pair in pairs]
+        return Comparison(dict(zip(model.output_names, shares, strict=True)), None)
     graph = planner.graph([Spec.of(x) for x in arrays])
 
     def differences(values: Sequence[Value]) -> list[float]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cenote.graph import Graph, Savable
 
 # What a source says of itself without being opened. All of it must be plain data.
-DESCRIPTION = ("inputs", "output_names", "metadata", "example", "steps")
+DESCRIPTION = ("inputs", "output_names", "metadata", "example", "steps", "details")
 _PIECE_BYTES = 1 << 18
 
 

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 from cenote.backends.devices import check_placement
 from cenote.errors import ArgumentError
 from cenote.ports import Port
+from cenote.runtime.outputs import output_ports
 from cenote.runtime.plan import Plan
 from cenote.runtime.planner import Planner
 from cenote.runtime.stages import planner_for
 from cenote.settings import check_threads, get_threads
 from cenote.spec import Array
+from cenote.support.locks import cached_property
 
 if TYPE_CHECKING:  # running a saved plan imports no graph
     from cenote.graph import Savable
@@ -64,6 +66,11 @@ class Model:
     def inputs(self) -> tuple[Port, ...]:
         """Each input's name, shape and dtype. A size given as text may differ between calls."""
         return tuple(self._planner.source.inputs)
+
+    @cached_property
+    def outputs(self) -> tuple[Port, ...]:
+        """Each output's name, shape and dtype. A size given as text may differ between calls."""
+        return output_ports(self._planner.source)
 
     @property
     def output_names(self) -> tuple[str, ...]:

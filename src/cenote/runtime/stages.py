@@ -14,6 +14,7 @@ import numpy as np
 from cenote.backends import Step as Row
 from cenote.errors import ArgumentError, CenoteError
 from cenote.ports import Port
+from cenote.runtime.kept import KeptSource
 from cenote.runtime.plan import Plan
 from cenote.runtime.planner import MAX_PLANS, Planner
 from cenote.runtime.steps import Between, Block, Known, Stage, Step
@@ -82,11 +83,25 @@ class StagedPlanner(Planner):
             planners = self._planners.setdefault(stage.part, Lru(MAX_PLANS))
         key = *known, *[x.dtype for x in arrays]
         if (planner := planners.get(key)) is None:
-            ports = [Port(str(i), None, x.dtype) for i, x in enumerate(arrays)]
-            part = self.source.part(stage.part, ports, known)
+            part: Any = self._part(step, arrays, known)
             planner = planners.put(key, Planner(part, self.device, self.precision))
             planner.weights = self.weights
         return planner
+
+    def _part(self, step: Step, arrays: Sequence[Array], known: Sequence[Known]) -> KeptSource:
+        """The model is opened only if a plan of the stage is not on disk."""
+        stage, source = step.action, self.source
+        assert isinstance(stage, Stage)
+        ports = [Port(str(i), None, x.dtype) for i, x in enumerate(arrays)]
+        for index, slot in enumerate(step.inputs[: len(step.inputs) - stage.known]):
+            if 0 <= slot < len(source.inputs):
+                ports[index] = source.inputs[slot]
+        whole = getattr(source, "fingerprint", "")
+        return KeptSource(
+            whole and ascii((whole, stage.part, ports, known)),
+            {"inputs": ports, "example": None},
+            lambda: source.part(stage.part, ports, known),
+        )
 
 
 def _known(value: Array, lengths: list[Array]) -> Known:

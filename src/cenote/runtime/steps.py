@@ -1,6 +1,6 @@
 """A network that runs in stages, as plain data: which steps there are, and which values go where.
 
-Values lie in numbered slots. A body shares the slots of the block around it.
+Values lie in numbered slots, the network's inputs first. A body shares those of its block.
 """
 
 from __future__ import annotations

@@ -112,7 +112,7 @@ def test_nothing_that_computes_runs_on_numpy():
     plan = Model(read(detector(6))).plan_for(*PHOTOS[1])
     kernels = {step.op.partition("[")[0].split()[0]: step.kernel for step in plan.steps}
     assert {"conv", "non_zero", "top_k", "non_max_suppression"} <= kernels.keys()
-    assert {op for op, kernel in kernels.items() if kernel == "reference"} <= {"gather"}
+    assert "reference" not in [step.kernel for step in plan.steps]
     assert [step.stage for step in plan.steps if step.op.startswith("conv")] == [1]
     assert len(plan.profile(*PHOTOS[2], repeat=1).seconds) == len(plan.steps)
 

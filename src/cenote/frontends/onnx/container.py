@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import TensorProto, helper, numpy_helper
 
-from cenote.errors import FileError, UnsupportedError
+from cenote.errors import FileError, NotAModelError, UnsupportedError
 from cenote.spec import ALL_DTYPES, Array, DType, Spec
 from cenote.support.limits import MAX_RANK, require_memory
 
@@ -34,9 +34,13 @@ def open_model(path: Path) -> onnx.ModelProto:
         content = path.read_bytes()
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}; check the path") from error
+    return parse_model(content, str(path))
+
+
+def parse_model(content: bytes, name: str) -> onnx.ModelProto:
     for start, problem in _OTHER_FORMATS.items():
         if content.startswith(start):
-            raise FileError(f"{path} is {problem}")
+            raise NotAModelError(f"{name} is {problem}")
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError:
@@ -44,12 +48,12 @@ def open_model(path: Path) -> onnx.ModelProto:
     if model.HasField("graph") and (model.opset_import or 0 < model.ir_version < 3):
         return model
     if content[4:8] == b"TFL3":
-        raise FileError(f"{path} is a TensorFlow Lite file, not ONNX; convert it with tf2onnx")
+        raise NotAModelError(f"{name} is a TensorFlow Lite file, not ONNX; convert it with tf2onnx")
     if not content:
-        raise FileError(f"{path} is empty; download or export it again")
+        raise NotAModelError(f"{name} is empty; download or export it again")
     if content.startswith(b"\x08"):  # the tag of `ir_version`, which every writer puts first
-        raise FileError(f"{path} is truncated or damaged; download or export it again")
-    raise FileError(f"{path} is not an ONNX file; give a model exported as .onnx")
+        raise NotAModelError(f"{name} is truncated or damaged; download or export it again")
+    raise NotAModelError(f"{name} is not an ONNX file; give a model exported as .onnx")
 
 
 def dtype_of(code: int, what: str) -> DType:

@@ -2,19 +2,26 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 import onnx
 
 from cenote.errors import ArgumentError, FileError, UnsupportedError
-from cenote.frontends.onnx.container import external_files_of, open_model, take_arrays
+from cenote.frontends.onnx.container import (
+    dtype_of,
+    external_files_of,
+    open_model,
+    parse_model,
+    take_arrays,
+)
 from cenote.frontends.onnx.conversion import graph_of
-from cenote.frontends.onnx.program import Parser, needed_nodes, port_of, text
+from cenote.frontends.onnx.program import Parser, Program, needed_nodes, port_of, text
 from cenote.frontends.onnx.staging import PartSource, cut
 from cenote.frontends.onnx.writing import write
 from cenote.graph import Graph, Input, Port, Source
+from cenote.ports import Details
 from cenote.runtime.steps import Block, Known
 from cenote.spec import Array, Spec
 from cenote.support.limits import require_memory
@@ -38,6 +45,7 @@ class OnnxSource:
         self.inputs = tuple(port_of(declared[name]) for name in self._program.inputs)
         self.output_names = self._program.outputs
         self.metadata = {text(entry.key): text(entry.value) for entry in model.metadata_props}
+        self.details = _details(model, self._program)
         self.example = _example(self.inputs)
         self._literal = False
 
@@ -59,6 +67,15 @@ class OnnxSource:
         source = copy.copy(self)
         source._literal, source.example = True, None
         return source
+
+    def overriding(self, names: Collection[str]) -> "OnnxSource":
+        """The model in which these of `details.overridable` are inputs, and not constants."""
+        model = onnx.ModelProto.FromString(self.skeleton)
+        kept = [tensor for tensor in model.graph.initializer if text(tensor.name) not in names]
+        others = onnx.GraphProto(initializer=kept)
+        model.graph.ClearField("initializer")
+        model.graph.initializer.extend(others.initializer)
+        return OnnxSource(model.SerializeToString(), self.arrays)
 
     def graph(self, specs: Sequence[Spec]) -> Graph:
         if self.steps:
@@ -86,6 +103,27 @@ class OnnxSource:
         write(model, self.arrays, path)
 
 
+def _details(model: onnx.ModelProto, program: Program) -> Details:
+    graph = model.graph
+    about = {
+        "producer_name": text(model.producer_name),
+        "graph_name": text(graph.name),
+        "domain": text(model.domain),
+        "description": text(model.doc_string),
+        "graph_description": text(graph.doc_string),
+        "version": model.model_version,
+    }
+    outputs, sequences = list(program.declared), []
+    for index, item in enumerate(graph.output):
+        if code := item.type.sequence_type.elem_type.tensor_type.elem_type:
+            sequences.append(name := text(item.name))
+            outputs[index] = Port(name, None, dtype_of(code, f"output {name!r}"))
+    # Before version 4 of the format, every initializer had to be listed as an input.
+    listed = {text(item.name) for item in graph.input} if model.ir_version >= 4 else set()
+    overridable = [Port(name, *x.spec) for name, x in program.constants.items() if name in listed]
+    return Details(tuple(outputs), tuple(sequences), tuple(overridable), about)
+
+
 def _example(ports: Sequence[Port]) -> Sequence[Spec] | None:
     """The declared shapes with a batch of 1, if only the batch is free."""
     specs = []
@@ -96,17 +134,19 @@ def _example(ports: Sequence[Port]) -> Sequence[Spec] | None:
     return specs
 
 
-def read(model: str | os.PathLike[str] | onnx.ModelProto) -> OnnxSource:
+def read(model: str | os.PathLike[str] | bytes | onnx.ModelProto) -> OnnxSource:
     """Check a model and decode its weights. A `ModelProto` is left as it was."""
     if isinstance(model, onnx.ModelProto):
         path, proto = None, onnx.ModelProto()
         proto.CopyFrom(model)
+    elif isinstance(model, bytes):
+        path, proto = None, parse_model(model, "the model in memory")
     elif isinstance(model, str | os.PathLike):
         path = Path(model)
         proto = open_model(path)
     else:
         raise ArgumentError(
-            f"model is a {type(model).__name__}; pass an onnx.ModelProto or a file's path"
+            f"model is a {type(model).__name__}; pass an onnx.ModelProto, its bytes or a path"
         )
     try:
         Parser(proto).parse()  # so that missing ops are named before any weight is read

@@ -7,7 +7,7 @@ alike share their plans: SSD's 90 classes are 90 calls of one.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from cenote.frontends.onnx.program import Program
@@ -31,7 +31,7 @@ def cut(program: Program) -> tuple[Block, list[Program]] | None:
     try:
         if not main.cuts:
             return None
-        cutter = _Cutter()
+        cutter = _Cutter(main.inputs)
         cutter.demand(main.outputs)
         return cutter.block(main), cutter.parts
     finally:
@@ -39,7 +39,8 @@ def cut(program: Program) -> tuple[Block, list[Program]] | None:
 
 
 class _Cutter:
-    def __init__(self) -> None:
+    def __init__(self, inputs: Sequence[Wire]) -> None:
+        self._inputs = set(inputs)
         self.parts: list[Program] = []
         self._numbers: dict[Hashable, int] = {}
         self._stages: dict[Region, dict[int, _Members]] = defaultdict(lambda: defaultdict(_Members))
@@ -111,7 +112,10 @@ class _Cutter:
         for task in sorted(members.tasks, key=lambda task: task.serial):
             writer.add(task)
         part = writer.finish(members.outputs)
-        number = self._numbers.setdefault(likeness(part), len(self.parts))
+        ports = [
+            x if x in self._inputs else None for x in writer.inputs
+        ]  # their sizes are declared
+        number = self._numbers.setdefault((likeness(part), *ports), len(self.parts))
         if number == len(self.parts):
             self.parts.append(part)
         inputs = self._slots_of([*writer.inputs, *writer.known])
