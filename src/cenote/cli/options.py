@@ -1,9 +1,11 @@
 """Arguments and options that several commands share. Give each its default where it is used."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from cenote.errors import ArgumentError
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX file, or a zoo name such as resnet18.")
@@ -36,3 +38,18 @@ Shapes = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def sizes(name: str, text: str, **more: Any) -> Any:
+    """An option whose text `numbers` reads."""
+    return typer.Option(name, metavar="N[,N...]", help=text, **more)
+
+
+def numbers(option: str, text: str) -> int | tuple[int, ...]:
+    try:
+        first, *rest = map(int, text.lower().replace("×", "x").replace("x", ",").split(","))
+    except ValueError:
+        raise ArgumentError(
+            f"{option} {text!r} is not whole numbers; write one, or several as in 1,2,2"
+        ) from None
+    return (first, *rest) if rest else first

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 import typer
 
@@ -13,10 +13,6 @@ from cenote.errors import ArgumentError
 
 # Halving any axis that a file can have comes to 1 before this.
 MAX_LEVELS = 64
-
-
-def _sizes(name: str, text: str, **more: Any) -> Any:
-    return typer.Option(name, metavar="N[,N...]", help=text, **more)
 
 
 def pool(
@@ -33,7 +29,7 @@ def pool(
     ],
     kernel: Annotated[
         str | None,
-        _sizes(
+        options.sizes(
             "--kernel",
             "The window's size: for all axes, or for each.",
             show_default="2 with --levels",
@@ -44,12 +40,13 @@ def pool(
     minimum: Annotated[bool, typer.Option("--min", help="Take its smallest.")] = False,
     mode: Annotated[bool, typer.Option("--mode", help="Take its most frequent label.")] = False,
     stride: Annotated[
-        str | None, _sizes("--stride", "The distance between windows.", show_default="the kernel")
+        str | None,
+        options.sizes("--stride", "The distance between windows.", show_default="the kernel"),
     ] = None,
-    padding: Annotated[str, _sizes("--padding", "Cells on both sides, or 'same'.")] = "0",
+    padding: Annotated[str, options.sizes("--padding", "Cells on both sides, or 'same'.")] = "0",
     axes: Annotated[
         str | None,
-        _sizes(
+        options.sizes(
             "--axes",
             "Which axes to pool, by number or name.",
             show_default="all but time and channels",
@@ -86,7 +83,7 @@ def pool(
         ),
     ] = None,
     ignore: Annotated[
-        str | None, _sizes("--ignore", "Labels that win only where there is no other.")
+        str | None, options.sizes("--ignore", "Labels that win only where there is no other.")
     ] = None,
     levels: Annotated[
         int | None,
@@ -112,12 +109,12 @@ def pool(
     if ties and ties.lower() not in get_args(Ties):
         raise ArgumentError(f"--ties {ties!r} is no rule; use one of {', '.join(get_args(Ties))}")
     check_placement(device, threads)
-    ignored = _numbers("--ignore", ignore) if ignore else ()
+    ignored = options.numbers("--ignore", ignore) if ignore else ()
     pooling = Pooling(
         next(iter(chosen), None),
-        2 if kernel is None else _numbers("--kernel", kernel),
-        None if stride is None else _numbers("--stride", stride),
-        padding.lower() if padding[:1].isalpha() else _numbers("--padding", padding),
+        2 if kernel is None else options.numbers("--kernel", kernel),
+        None if stride is None else options.numbers("--stride", stride),
+        padding.lower() if padding[:1].isalpha() else options.numbers("--padding", padding),
         ceil_mode,
         None if axes is None else _axes(axes),
         skip_nan,
@@ -147,13 +144,3 @@ def _mark(text: str) -> float | str:
     if text.lower() != "none":
         raise ArgumentError(f"--nodata {text!r} is not a number; write one such as -9999, or none")
     return "none"
-
-
-def _numbers(option: str, text: str) -> int | tuple[int, ...]:
-    try:
-        first, *rest = map(int, text.lower().replace("×", "x").replace("x", ",").split(","))
-    except ValueError:
-        raise ArgumentError(
-            f"{option} {text!r} is not whole numbers; write one, or several as in 1,2,2"
-        ) from None
-    return (first, *rest) if rest else first

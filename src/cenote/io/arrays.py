@@ -7,11 +7,13 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from cenote.errors import ArgumentError, FileError
 from cenote.graph import Port
+from cenote.io.targets import Target
 from cenote.spec import Array, DType, compute_dtype, is_float
 from cenote.support.files import replacing
 
@@ -89,12 +91,23 @@ def converted(x: Array, port: Port) -> Array:
     return y
 
 
+def target_for(path: Path) -> Target | None:
+    """None for NumPy's own files. A name with no suffix, such as a pipe's, gets an .npz file."""
+    return None if path.suffix.lower() in ("", ".npy", ".npz", ".zip") else Target.at(path)
+
+
 def write_outputs(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
-    """Write an .npz file, or an .npy file of the only array. bfloat16 becomes float32."""
+    """Write an .npz file, an .npy file of the only array, or else a file for each array.
+
+    bfloat16 becomes float32.
+    """
     plain = {
         name: x.astype(compute_dtype(x.dtype)) if x.dtype.kind == "V" else x
         for name, x in arrays.items()
     }
+    if target := target_for(Path(path)):
+        target.write(list(plain.values()))
+        return
     single = os.fspath(path).lower().endswith(".npy")
     if single and len(plain) != 1:
         raise ArgumentError(f"{path} can hold one array, not {list(plain)}; use an .npz file")

@@ -7,6 +7,7 @@ from cenote.errors import ArgumentError
 
 SPACE, TIME, CHANNEL = "space", "time", "channel"
 TIFF, OME_ZARR = "TIFF", "OME-Zarr"
+PLACEMENTS = GEO_TAGS, COORDINATES = "GeoTIFF placement", "coordinates"
 
 # OME-Zarr's names for units, and for those of length their size.
 METRES = {
@@ -113,6 +114,12 @@ class Description(NamedTuple):
         native = {name: kept for name, kept in self.native.items() if name != OME_ZARR}
         others = {name: kept for name, kept in self.others.items() if kept != OME_ZARR}
         return self._replace(channel_names=(), native=native, others=others)
+
+    def only_places(self, dimensions: tuple[Dimension, ...]) -> "Description":
+        """For other values at the same places, such as a model's."""
+        native = {TIFF: self.native[TIFF].only_places()} if TIFF in self.native else {}
+        places = {name: kept for name, kept in self.others.items() if name in PLACEMENTS}
+        return Description(dimensions, native=native, others=places)
 
     def contents(self) -> list[str]:
         """In words, what a writer might drop."""

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from cenote.errors import FileError
-from cenote.io.description import SPACE, TIME, Description, Dimension, kind_named, unit_named
+from cenote.io.description import (
+    COORDINATES,
+    SPACE,
+    TIME,
+    Description,
+    Dimension,
+    kind_named,
+    unit_named,
+)
 from cenote.io.extras import require
 from cenote.io.packing import MARK_KEYS, PACKING_KEYS, Packing, held_by
 from cenote.io.volume import Box, Volume, runs
@@ -47,7 +55,7 @@ def open_variable(path: Path, name: str | None) -> Volume:
             return np.asarray(file[name][box])
 
     volume = Volume(shape, dtype, tuple(chunks), read)
-    return described(volume, axes, attributes)
+    return described(volume._replace(is_encoded=chunks != runs(shape)), axes, attributes)
 
 
 def _chosen(path: Path, file: Any, name: str | None) -> str:
@@ -103,7 +111,7 @@ def described(
     dimensions = tuple(_dimension(name, *(found or (None, {}))) for name, found in axes.items())
     others: dict[str, str | None] = {}
     if any(found and x.origin is None for x, found in zip(dimensions, axes.values(), strict=True)):
-        others["coordinates"] = None
+        others[COORDINATES] = None
     if keys := [
         key for key in attributes if key not in (*MARK_KEYS, *PACKING_KEYS, "_ARRAY_DIMENSIONS")
     ]:

@@ -34,7 +34,8 @@ def is_store(path: Path) -> bool:
 
 
 def _volume(array: Any) -> Volume:
-    return Volume(array.shape, array.dtype, array.chunks, array.__getitem__, array.__setitem__)
+    access = array.__getitem__, array.__setitem__
+    return Volume(array.shape, array.dtype, array.chunks, *access, is_encoded=True)
 
 
 def open_array(path: Path) -> Volume:

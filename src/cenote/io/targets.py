@@ -13,8 +13,8 @@ from cenote.errors import ArgumentError
 from cenote.io import ome, pixels, stores, volumes
 from cenote.io.description import CHANNEL, OME_ZARR, SPACE, TIFF, Description
 from cenote.io.images import HEIF_SUFFIXES
-from cenote.io.volume import Level, Volume, in_memory, mapped, reserve
-from cenote.spec import Array, Shape
+from cenote.io.volume import Level, Volume, in_memory, mapped, reserve, whole
+from cenote.spec import Array, Shape, Spec
 from cenote.support.files import replacing, require_writable
 
 # A viewer fetches whole chunks, so they are of about a million cells.
@@ -42,10 +42,18 @@ class Target(NamedTuple):
         """The files or stores that `creating` writes."""
         if self.levels is None or self.kind in ("zarr", "ome"):
             return [self.path]
+        return [self._numbered(level) for level in range(1, self.levels + 1)]
+
+    def _numbered(self, number: int) -> Path:
         stem = self.path.stem
-        inner = stem[-4:] if stem.lower().endswith(".ome") and self.kind == "tiff" else ""
-        stems = (f"{stem.removesuffix(inner)}-{n}{inner}" for n in range(1, self.levels + 1))
-        return list(map(self.path.with_stem, stems))
+        has_two = stem.lower().endswith(".ome") and self.kind in ("tiff", "ome")
+        inner = stem[-4:] if has_two else ""
+        return self.path.with_stem(f"{stem.removesuffix(inner)}-{number}{inner}")
+
+    def each(self, count: int) -> list["Target"]:
+        """Where that many arrays go: several are numbered from 1."""
+        numbered = (self._replace(path=self._numbered(n + 1)) for n in range(count))
+        return [self] if count == 1 else list(numbered)
 
     @property
     def is_image(self) -> bool:
@@ -97,6 +105,17 @@ class Target(NamedTuple):
                     yield [files.enter_context(self._creating_file(*pair)) for pair in pairs]
         if lost := self._dropped(levels[0]):
             warnings.warn(f"{self.path} does not keep the input's {', '.join(lost)}", stacklevel=1)
+
+    def write(self, arrays: Sequence[Array]) -> None:
+        with contextlib.ExitStack() as stack:
+            for target, x in zip(self.each(len(arrays)), arrays, strict=True):
+                description = target.named(Description(), x.shape)
+                usual = target.usual_chunks(description) or (1,) * (x.ndim - 2) + _VIEWER_CHUNKS[2]
+                chunks = tuple(
+                    max(min(pair), 1) for pair in zip(x.shape, usual[-x.ndim :], strict=False)
+                )
+                level = Level(Spec.of(x), chunks, description)
+                stack.enter_context(target.creating([level]))[0].write(whole(x.shape), x)
 
     @contextlib.contextmanager
     def _creating_file(self, draft: Path, level: Level) -> Iterator[Volume]:

@@ -31,6 +31,8 @@ class Volume(NamedTuple):
     description: Description = Description()
     packing: Packing = Packing()
     """What `read` has still to undo. `volumes.open_volume` leaves nothing."""
+    is_encoded: bool = False
+    """Whether reading any of a chunk takes decoding all of it."""
 
     def transposed(self, order: Sequence[int]) -> "Volume":
         """Axis `i` of the result is axis `order[i]` of this one."""

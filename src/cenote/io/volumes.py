@@ -42,6 +42,12 @@ def kind_of(path: Path) -> str:
     return _KINDS[suffix]
 
 
+def is_image_file(source: Path) -> bool:
+    """Whether only `open_volume` reads it, and not NumPy."""
+    path = split(source)[0]
+    return _KINDS.get(path.suffix.lower(), "npy") != "npy" or stores.is_store(path)
+
+
 def split(source: Path) -> tuple[Path, str | None]:
     """The file and the member that FILE:MEMBER names."""
     text = str(source)
@@ -72,7 +78,7 @@ def open_volume(source: Path, as_labels: bool = False, nodata: Any = None) -> Vo
 
     description = stored.description._replace(marks=packing.unpacked_marks)
     dtype = packing.unpack(np.empty(0, dtype)).dtype
-    return Volume(stored.shape, dtype, stored.chunks, read, description=description)
+    return stored._replace(dtype=dtype, read=read, description=description, packing=Packing())
 
 
 def _open(path: Path, member: str | None, as_labels: bool) -> Volume:

@@ -9,6 +9,7 @@ import numpy as np
 
 from cenote.io.description import (
     CHANNEL,
+    GEO_TAGS,
     SPACE,
     TIFF,
     TIME,
@@ -43,6 +44,10 @@ class Style(NamedTuple):
     geo_tags: Mapping[int, Any]
     imagej: Mapping[str, Any]
 
+    def only_places(self) -> "Style":
+        tags = {code: value for code, value in self.geo_tags.items() if code != geo.GDAL_METADATA}
+        return Style(self.dialect, "", GREY, (), 0, None, tags, {})
+
 
 def describe(file: Any, series: Any, number: int) -> tuple[Description, Packing]:
     page, axes = series.keyframe, _letters(series)
@@ -58,7 +63,7 @@ def describe(file: Any, series: Any, number: int) -> tuple[Description, Packing]
         sizes |= ome_sizes
         others["other OME-XML"] = None
     if geo_tags.keys() - {geo.GDAL_METADATA}:
-        others["GeoTIFF placement"] = TIFF
+        others[GEO_TAGS] = TIFF
     if geo.GDAL_METADATA in tags:
         others["GDAL metadata, with any scale and offset"] = TIFF
     own = series.kind in ("shaped", "imagej", "ome")  # their description is read, not dropped

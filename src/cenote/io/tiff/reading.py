@@ -153,7 +153,7 @@ def _lazy(series: Any) -> Volume:
     chunks = tuple(min(least_by_axis.get(i, 1), n) for i, n in enumerate(shape))
     if first.is_final:
         chunks = runs(shape)
-    return Volume(shape, series.dtype, chunks, read)
+    return Volume(shape, series.dtype, chunks, read, is_encoded=not first.is_final)
 
 
 def _segment_shape(page: Any) -> Shape:

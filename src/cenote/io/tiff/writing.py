@@ -79,6 +79,7 @@ def _dialect(name: Path, spec: Spec, description: Description) -> str:
     samples = spec.shape[axes.index("S")] if "S" in axes else 1
     is_rgb = axes.endswith("S") and samples in (3, 4) and spec.dtype == np.uint8
     fits = spec.dtype.name in _IMAGEJ_DTYPES and spec.nbytes < _MAX_CLASSIC_BYTES
+    fits &= list(axes) == [letter for letter in "TZCYXS" if letter in axes]
     if style and style.dialect == "imagej" and fits and (samples == 1 or is_rgb):
         return "imagej"
     has_more = _has_page_spacing(spec, description) or description.channel_names
@@ -87,9 +88,12 @@ def _dialect(name: Path, spec: Spec, description: Description) -> str:
 
 
 def _letters(spec: Spec, description: Description) -> str:
-    if style := description.native.get(TIFF):
-        return str(style.axes)
+    style: Style | None = description.native.get(TIFF)
+    if style and style.axes:
+        return style.axes
     kinds = [dimension.kind for dimension in description.dimensions]
+    if style and style.geo_tags and kinds == [CHANNEL, SPACE, SPACE]:
+        return "SYX"  # GDAL's bands
     has_samples = spec.ndim > 2 and kinds[-1] == CHANNEL
     unused = {TIME: "T", CHANNEL: "C", SPACE: "Z"}
     pages = kinds[: spec.ndim - 2 - has_samples]
@@ -129,8 +133,10 @@ def _colour_options(spec: Spec, axes: str, description: Description) -> dict[str
     style: Style | None = description.native.get(TIFF)
     samples = spec.shape[axes.index("S")] if "S" in axes else 1
     palette, profile = description.colours.palette, description.colours.profile
-    options: dict[str, Any] = {"photometric": RGB if samples in (3, 4) else GREY}
-    options["extrasamples"] = [_ALPHA] if samples in (2, 4) else [0] * (samples - 1) * (samples > 4)
+    has_alpha = samples in (2, 4) and spec.dtype.name in ("uint8", "uint16")
+    colours = 3 if samples - has_alpha == 3 else 1
+    options: dict[str, Any] = {"photometric": RGB if colours == 3 else GREY}
+    options["extrasamples"] = [_ALPHA] if has_alpha else [0] * (samples - colours)
     if style and style.samples == samples:
         options = {"photometric": style.photometric, "extrasamples": style.extra_samples}
         options["colormap"] = style.colormap if spec.dtype.kind == "u" else None
@@ -139,7 +145,7 @@ def _colour_options(spec: Spec, axes: str, description: Description) -> dict[str
         options = {"photometric": PALETTE, "colormap": table.astype(np.uint16) * 257}
     if options["photometric"] == PALETTE and options["colormap"] is None:
         options["photometric"] = GREY
-    if "S" in axes:
+    if samples > 1:
         options["planarconfig"] = "contig" if axes.endswith("S") else "separate"
     kind = {GREY: b"GRAY", RGB: b"RGB ", PALETTE: b"RGB "}.get(options["photometric"])
     if profile and kind in (None, profile[16:20]):
