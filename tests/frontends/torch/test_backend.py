@@ -159,6 +159,20 @@ def test_results_have_eagers_strides_and_share_memory_as_there():
         assert [memories.index(place) for place in memories] == [0, 0, 2, 3, 2]
 
 
+def test_views_that_are_changed_in_place_or_read_by_their_strides():
+    def function(x):
+        y = x * 2
+        y[:, 1:].relu_()
+        return y, (x + 1)[1:, 1].as_strided((2, 2), (3, 1)).detach() + 1
+
+    x = torch.randn(3, 4, requires_grad=True)
+    with pytest.warns(UserWarning, match="as_strided") as caught:
+        found = compiled(function)(x)
+    assert len([w for w in caught if "cenote" in str(w.message)]) == 1
+    results = [(ys, torch.autograd.grad(ys[0].square().sum(), x)) for ys in (found, function(x))]
+    close(*results)
+
+
 def test_options_are_refused():
     with pytest.raises(cenote.ArgumentError, match="takes no mode"):
         compile_graph(None, [], mode="max-autotune")

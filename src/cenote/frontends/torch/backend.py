@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
@@ -56,10 +57,13 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], **settings: Any)
         )
     warned: set[str] = set()
     respell(module)
-    return aot_autograd(
+    compiler = aot_autograd(
         fw_compiler=functools.partial(_compile, "forward", warned),
         bw_compiler=functools.partial(_compile, "backward", warned),
         inference_compiler=functools.partial(_compile, "inference", warned),
         partition_fn=saving.partition,
         decompositions=decompositions(),
-    )(module, examples)
+    )
+    # Or the gradient of a change to a view would be spelled in strides, which cenote does not keep.
+    with torch.autograd._force_original_view_tracking(True):
+        return compiler(module, examples)

@@ -1,5 +1,6 @@
 """Cutting an ATen graph into the parts that cenote runs, and the ops between that PyTorch does."""
 
+import math
 import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from cenote.frontends.torch.part import Part, eager_order
-from cenote.frontends.torch.reading import example, is_arithmetic, is_size, why_lacking
+from cenote.frontends.torch.reading import example, is_arithmetic, is_size, number, why_lacking
 from cenote.frontends.torch.saving import is_view
 from cenote.ops.base import inverse
 
@@ -28,27 +29,29 @@ def _is_check(node: Node) -> bool:
     return example(node) is None and not node.users
 
 
-def _repeat_views(output: Node, count: int) -> set[Node]:
-    """Take the views among the first results again, at the end, and give the new nodes.
+def _repeat_views(reader: Node, wanted: Collection[Node], copies: dict[Node, Node]) -> None:
+    """Have `reader` take those of `wanted` that are views again, in PyTorch.
 
-    PyTorch runs those, so that the results share memory as they do in eager mode.
+    So it gets them with eager's strides and in eager's memory, and nothing is copied.
     """
-    copies: dict[Node, Node] = {}
 
-    def repeated(node: Any) -> Any:
-        if not isinstance(node, Node) or not is_view(node):
+    def repeated(node: Node) -> Node:
+        if not is_view(node):
             return node
         if node not in copies:
-            copies[node] = output.graph.node_copy(node, repeated)
+            copies[node] = reader.graph.node_copy(node, repeated)
         return copies[node]
 
-    results = output.args[0]
-    with output.graph.inserting_before(output):
-        output.args = ((*map(repeated, results[:count]), *results[count:]),)
-    for node in reversed(output.graph.nodes):
-        if node in copies and not node.users:
-            output.graph.erase_node(node)
-    return set(copies.values())
+    with reader.graph.inserting_before(reader):
+        for node in reader.all_input_nodes:
+            if node in wanted:
+                reader.replace_input_with(node, repeated(node))
+
+
+def _has_gaps(node: Node) -> bool:
+    value = example(node)
+    shape, strides = (list(map(number, sizes)) for sizes in (value.shape, value.stride()))
+    return 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True)) != math.prod(shape)
 
 
 def _in_order(tensor: Any, order: Sequence[int]) -> Any:
@@ -90,7 +93,8 @@ class _Splitter:
 
     def take_input(self, node: Node, in_own_layout: bool) -> None:
         self.leave_to_torch(node)
-        self._own_layout |= {node} if in_own_layout and eager_order(node) else set()
+        if in_own_layout and eager_order(node) and not _has_gaps(node):
+            self._own_layout.add(node)
 
     def _fetch(self, node: Node) -> Node:
         if node not in self._outer:
@@ -123,10 +127,9 @@ def split(
     """
     (output,) = module.graph.find_nodes(op="output")
     shown = len(output.args[0]) - saved
-    views = _repeat_views(output, shown)
     calls = [node for node in module.graph.nodes if node.op == "call_function"]
     ours, lacking = set[Node](), dict[Node, str]()
-    for node in (node for node in calls if node not in views):
+    for node in calls:
         if node.target is operator.getitem:
             ours |= {node} if node.args[0] in ours else set()
         elif not (is_arithmetic(node) or is_size(node) or _is_draw(node) or _is_check(node)):
@@ -134,7 +137,14 @@ def split(
                 lacking[node] = reason
             else:
                 ours.add(node)
-    theirs = [node for node in calls if node not in ours and not is_size(node)]
+    copies: dict[Node, Node] = {}
+    for node in lacking:
+        _repeat_views(node, ours, copies)
+    _repeat_views(output, ours & set(output.args[0][:shown]), copies)
+    for node in reversed(calls):
+        if node in ours and not node.users:
+            module.graph.erase_node(node)
+    theirs = [node for node in (*calls, *copies.values()) if node not in ours and not is_size(node)]
     exposed = {*output.args[0][:shown], *(x for node in theirs for x in node.all_input_nodes)}
     splitter = _Splitter(weights, exposed)
     for node in module.graph.nodes:

@@ -32,6 +32,11 @@ def empty(size: Sequence[int], layout: Any = None, *, dtype: DType) -> Term:
     return full(size, 0, dtype=dtype)
 
 
+@converts("new_empty_strided")
+def new_empty(like: Term, size: Sequence[int], stride: Any, *, dtype: DType) -> Term:
+    return full(size, 0, dtype=dtype)
+
+
 @converts("scalar_tensor")
 def scalar_tensor(value: Any, *, dtype: DType) -> Term:
     return as_term(value, dtype)
