@@ -22,7 +22,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from models import find_models, onnxruntime_runner, openvino_runner
+from models import onnxruntime_runner, openvino_runner
+from networks import find_models
 from onnxruntime import quantization
 from PIL import Image
 from timing import PAUSE, describe_machine, format_table, import_openvino, milliseconds, race

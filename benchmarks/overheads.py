@@ -20,7 +20,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from models import find_models, onnxruntime_runner
+from models import onnxruntime_runner
+from networks import find_models
 from timing import (
     PAUSE,
     Runner,
