@@ -35,6 +35,14 @@ def test_the_commands_load_without_the_engine():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+def test_a_code_page_without_our_signs_gets_plain_ones(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp437")
+    code = "from cenote.cli.output import *; prepare_streams(); print(text); note(text)"
+    command = [sys.executable, "-c", f"text = {'3×3… é 猫'!a}; {code}"]
+    printed = subprocess.check_output(command, stderr=subprocess.STDOUT, encoding="cp437")
+    assert printed.count(r"3x3... é \u732b") == 2
+
+
 def print_into(stdout):
     command = [sys.executable, "-m", "cenote", "--version"]
     result = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True)

@@ -1,7 +1,6 @@
 import csv
 import json
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -132,7 +131,6 @@ def test_two_models_are_not_mixed(path):
     assert path.read_bytes() == before
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
 def test_two_runs_do_not_share_a_file(path):
     with open_results(path, NAME), pytest.raises(FileError, match="another run"):
         run(path)

@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import io
 import os
 import sys
 import warnings
@@ -19,7 +18,7 @@ from cenote.cli.classify import classify
 from cenote.cli.devices import devices
 from cenote.cli.explain import explain
 from cenote.cli.inspect import inspect
-from cenote.cli.output import note, report
+from cenote.cli.output import note, prepare_streams, report
 from cenote.cli.pool import pool
 from cenote.cli.quantize import quantize
 from cenote.cli.run import run
@@ -87,8 +86,7 @@ for _command in (
 
 def start() -> None:
     """Run the command that the process was given."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be any bytes
+    prepare_streams()
     warnings.showwarning = lambda message, *place, **more: note(str(message))
     try:
         try:

@@ -237,22 +237,29 @@ def open_results(path: Path, classifier: str) -> Iterator[Results]:
                 os.fsync(file.fileno())
         finally:
             if is_new and not file.seek(0, os.SEEK_END):
+                if sys.platform == "win32":  # it removes no open file, so none of another run
+                    file.close()
                 with contextlib.suppress(OSError):
                     path.unlink()
 
 
 def _lock(file: io.FileIO, path: Path) -> None:
     """Two runs at once would each write every photo. Where locks do not work, they still can."""
-    if sys.platform != "win32":
-        import fcntl
+    with contextlib.suppress(OSError):
+        try:
+            if sys.platform == "win32":
+                import msvcrt
 
-        with contextlib.suppress(OSError):
-            try:
+                file.seek(1 << 40)  # past any end, as a locked byte cannot even be read there
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise FileError(
-                    f"another run is writing {path}; wait for it, or choose another --output"
-                ) from None
+        except (BlockingIOError, PermissionError):
+            raise FileError(
+                f"another run is writing {path}; wait for it, or choose another --output"
+            ) from None
 
 
 @contextlib.contextmanager

@@ -29,8 +29,9 @@ _PREFIX = "cenote_"  # no other file is ever removed, wherever the folder is
 _BLOCK = 4096  # what even the smallest file takes on disk
 # An entry's time is its last use, to this many seconds, so that most reads write nothing.
 _USE_RESOLUTION = 3600
-# A smaller file is read: each mapping holds a file descriptor.
-_MAPPED_FROM = 1 << 20
+# A smaller file is read: each mapping holds a file descriptor. On Windows all are, since a
+# mapped file could be neither replaced nor removed there.
+_MAPPED_FROM = sys.maxsize if sys.platform == "win32" else 1 << 20
 # A value is its digest, the number of its parts, their sizes, and the parts.
 _DIGEST_BYTES = 16
 
@@ -170,7 +171,8 @@ class Shelf:
                     if not _is_private(draft.stat()):
                         raise OSError("its file system lets other users change the files")
                     draft.replace(place / name)
-                except FileNotFoundError:  # another process has cleared the cache
+                except (FileNotFoundError, PermissionError):
+                    # Another process has cleared the cache or, on Windows, is reading this entry.
                     return False
         except OSError as error:
             _warn_once(cache_folder(), error.strerror or str(error))

@@ -1,18 +1,29 @@
 """Every target's code is generated on every machine, whether or not it can run there."""
 
+import ctypes
 import re
 
 import numpy as np
 import pytest
 
-from cenote.backends.cpu import link
-from cenote.backends.cpu.target import TARGETS, available_targets, current_target
+from cenote.backends.cpu import jit, link
+from cenote.backends.cpu.codegen import Builder
+from cenote.backends.cpu.target import (
+    AVX512,
+    NEON,
+    SSE4,
+    TARGETS,
+    available_targets,
+    current_target,
+)
 from cenote.errors import ArgumentError
+from cenote.native import loader
 from cenote.ops import activation, arithmetic
 from cenote.ops.convolution import Conv, ConvWeightGrad
 from cenote.ops.logic import Cast
 from cenote.ops.pooling import AvgPool, MaxPool
 from cenote.ops.softmax import LogSoftmax
+from cenote.spec import INT64
 from cenote.window import make_window
 from tests.kernels import assembly, sources_for
 
@@ -49,6 +60,39 @@ def test_kernels_use_vectors_and_call_no_library(target):
     for emit in link.RUNTIME:  # these call through pointers
         code = assembly(emit(target, "function"), target)
         assert not re.findall(r"^\s+(?:callq?\s+[^*\s]|bl\s).*", code, re.MULTILINE)
+
+
+def test_no_kernel_for_windows_has_an_undefined_symbol():
+    """A Mac gets the very code that the test above has read for "neon"."""
+    shapes = [(1, 3, 24, 24), (36, 3, 3, 3), (36, 3, 3, 36), (36, 3, 3, 1), (36, 1, 1, 36)]
+    sources = sources_for(every_kind_of_kernel, [np.zeros(shape, "f4") for shape in shapes], AVX512)
+    for source in (*sources, *(emit(AVX512, "function") for emit in link.RUNTIME)):
+        assert jit.compile_code("function", source, AVX512, "win32").text
+    assert jit.target_machine(NEON, "darwin").triple == jit.target_machine(NEON, "linux").triple
+
+
+def with_a_large_frame(target):
+    k = Builder(target, [])
+    cells = k.stack(INT64, 3000)
+    k.line(f"store volatile i64 1, {cells.address}")
+    return k.finish("function")
+
+
+def test_a_large_frame_is_probed_a_page_at_a_time():
+    assert re.search(r"(ld|st)r\s+xzr, \[sp\]", assembly(with_a_large_frame(NEON), NEON))
+    source = with_a_large_frame(SSE4)
+    machine = jit.target_machine(SSE4, "win32")
+    assert "__chkstk" in machine.emit_assembly(jit.optimized_module(source, machine))
+    code = jit.compile_code("probing", source, SSE4, "win32")
+    if available_targets()[0].arch == "x86_64":  # with no arguments, it runs on any system
+        ctypes.CFUNCTYPE(None)(*loader.load([code]))()
+
+
+def test_any_other_call_is_refused():
+    k = Builder(SSE4, [])
+    k.call_void("abort")
+    with pytest.raises(RuntimeError, match="a kernel calls abort"):
+        jit.compile_code("function", k.finish("function"), SSE4, "win32")
 
 
 def test_the_environment_chooses_the_target(monkeypatch):

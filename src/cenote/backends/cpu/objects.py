@@ -19,6 +19,15 @@ _ARM_PAGE = 275
 # Arm's references to a place within a page, and by how many bits each instruction scales it.
 _ARM_SHIFTS = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}
 
+# Windows grows a stack a page at a time, so code for it calls this before making a frame of over
+# 4 KB. It touches each page of the `rax` bytes below the stack pointer.
+_STACK_PROBE = bytes.fromhex(
+    "4c8d542408 4989c3"  # lea r10, [rsp + 8]; mov r11, rax
+    "4981ea00100000 418402"  # again: sub r10, 4096; test [r10], al
+    "4981eb00100000 77ed"  # sub r11, 4096; ja again
+    "c3"  # ret
+)
+
 
 class _Section(NamedTuple):
     name: int
@@ -53,10 +62,15 @@ def flatten(name: str, elf: bytes) -> Code:
             continue
         for offset, kind, number, addend in _RELOCATION.iter_unpack(content):
             label, _, _, home, value, _ = symbols[number]
-            if home not in places:
-                wanted = contents[sections[table].link][label:].partition(b"\0")[0].decode()
+            wanted = contents[sections[table].link][label:].partition(b"\0")[0].decode()
+            if home in places:
+                target = places[home] + value
+            elif wanted == "__chkstk":
+                target = len(text)
+                text += _STACK_PROBE
+            else:
                 raise RuntimeError(f"a kernel calls {wanted}, and kernels may call no library")
-            _refer(text, places[section.info] + offset, kind, places[home] + value + addend)
+            _refer(text, places[section.info] + offset, kind, target + addend)
     (entry,) = (places[home] + at for _, info, _, home, at, _ in symbols if info & 15 == _FUNCTION)
     return Code(name, bytes(text), entry)
 

@@ -38,7 +38,9 @@ class Builder:
     def finish(self, name: str) -> str:
         parameters = ", ".join(map(str, self.parameters))
         body = "\n".join([*self._allocas, *self._lines, "  ret void"])
-        function = f"define void @{name}({parameters}) {_ATTRIBUTES} {{\n{body}\n}}\n"
+        # For Windows, which grows a stack a page at a time. On x86 LLVM knows when it is there.
+        probing = ' "probe-stack"="inline-asm"' * (self.target.arch == "aarch64")
+        function = f"define void @{name}({parameters}) {_ATTRIBUTES}{probing} {{\n{body}\n}}\n"
         return "\n".join([*self._declarations, function])
 
     # Raw text
@@ -106,7 +108,7 @@ class Builder:
         return Variable(self, self.index(initial))
 
     def stack(self, dtype: DType, count: int) -> Pointer:
-        """A small array. Keep a frame under 4 KB: a larger one needs a stack probe on Windows."""
+        """A small array."""
         return Pointer(self.alloca(f"[{count * dtype.itemsize} x i8], align 64"), dtype)
 
     # Arithmetic
