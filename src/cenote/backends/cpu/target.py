@@ -50,7 +50,7 @@ EXTENSIONS = {
     "avx512": {"vnni": "avx512vnni", "vbmi": "avx512vbmi", "bf16": "avx512bf16"},
     "avx2": {"vnni": "avxvnni"},
     "sse4": {},
-    "neon": {"dotprod": "dotprod", "bf16": "bf16"},
+    "neon": {"dotprod": "dotprod", "i8mm": "i8mm", "bf16": "bf16"},
 }
 
 # How fast one core reads what is not in its own cache.

@@ -15,7 +15,7 @@ from cenote.backends import get_backend
 from cenote.backends.cpu import backend
 from cenote.backends.cpu.codegen import F32, U32, dots
 from cenote.backends.cpu.codegen.dots import Dot
-from cenote.backends.cpu.target import AVX2, AVX512, NEON, Target, available_targets
+from cenote.backends.cpu.target import AVX2, AVX512, NEON, SSE4, Target, available_targets
 from cenote.backends.devices import require_precision
 from cenote.graph import Constant, apply
 from cenote.ops.convolution import Conv
@@ -174,6 +174,53 @@ def test_a_bfloat16_stem_keeps_a_nan_to_the_windows_that_hold_it(monkeypatch, rn
     assert_close(run_guarded(graph, [x], at_end=True)[0], expected)
 
 
+@pytest.fixture
+def matrices(monkeypatch):
+    """Arm's matrix products, or on another processor their spelling in vectors of four."""
+    if {"i8mm", "bf16"} <= set(BEST.extensions):
+        return
+
+    def product(dot, total, x, w):
+        for i in (0, 1):
+            rows, columns = x.shuffle([i, i, i + 2, i + 2]), w.shuffle([i, i + 2, i, i + 2])
+            total = spelled_out(dot, total, rows, columns)
+        return total
+
+    base, dot = (SSE4, "vnni") if BEST.arch == "x86_64" else (NEON, "dotprod")
+    target = Emulated(**{**vars(base), "extensions": (dot, "i8mm", "bf16")})
+    monkeypatch.setattr(dots, "in_one_instruction", spelled_out)
+    monkeypatch.setattr(dots, "matrix_product", product)
+    monkeypatch.setattr(backend, "current_target", lambda: target)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "channels", "is_paired"),
+    [
+        ((5, 7), 1, (1, 32, 18), True),
+        ((3, 5), 3, (2, 40, 7), True),
+        ((1, 1), 1, (1, 64, 20), True),
+        ((2, 2), 1, (1, 36, 4), False),
+    ],
+    ids=str,
+)
+def test_integers_in_matrix_products(matrices, rng, sizes, kernel, channels, is_paired):
+    window = make_window("", sizes, kernel, 1, "same")
+    layer, x, _ = integer_layer(rng, window, channels, "int8")
+    check(layer, x[:1])
+    assert kernels_of(layer, x[:1])[-1].endswith("paired") == is_paired
+
+
+@pytest.mark.parametrize("kernel", [1, 2])
+def test_bfloat16_in_matrix_products(matrices, rng, kernel):
+    window = make_window("", (5, 7), kernel, 1, "same")
+    (x, weight, _), conv = conv_operands(rng, window, 1, 36, 33), Conv(window)
+    graph = graph_of(lambda x: x.apply(conv, Constant(weight)), [x])
+    plan = get_backend("cpu").compile(graph, 1, {}, "bfloat16")
+    (expected,) = conv.evaluate([a.astype(ml_dtypes.bfloat16).astype("f4") for a in (x, weight)])
+    assert "bfloat16 paired" in plan.steps[0].kernel
+    assert_close(plan.run([x])[0], expected)
+
+
 def test_bfloat16_is_refused_without_its_instructions(monkeypatch):
     monkeypatch.setenv("CENOTE_CPU", f"{BEST.name}-plain")
     with pytest.raises(cenote.UnsupportedError, match=r"'bfloat16'.*AVX512-BF16.*use 'float32'"):
@@ -186,8 +233,9 @@ def test_bfloat16_is_refused_without_its_instructions(monkeypatch):
         (AVX512, ("vnni", "vbmi", "bf16"), ["vpdpbusd", "vpdpwssd", "2b\t", "vdpbf16ps"]),
         (AVX2, ("vnni",), ["{vex}\tvpdpbusd", "vpshufb"]),
         (NEON, ("dotprod", "bf16"), ["sdot", "tbx", "bfdot"]),
+        (NEON, ("dotprod", "i8mm", "bf16"), ["smmla", "bfmmla"]),
     ],
-    ids=["avx512", "avx2", "neon"],
+    ids=["avx512", "avx2", "neon", "neon with i8mm"],
 )
 def test_each_target_gets_its_instructions(monkeypatch, rng, target, extensions, wanted):
     target = replace(target, extensions=extensions)

@@ -49,6 +49,10 @@ class Dot(Enum):
     def saturates(self, target: Target) -> bool:
         return self is Dot.BYTES and target.arch == "x86_64" and "vnni" not in target.extensions
 
+    def has_matrices(self, target: Target) -> bool:
+        """Whether the target has `matrix_product` for these numbers."""
+        return self in (Dot.BYTES, Dot.HALVES) and "i8mm" in target.extensions
+
     def spare_registers(self, target: Target) -> int:
         """For the products and a constant, where it takes more than one instruction."""
         if "vnni" in target.extensions:
@@ -85,3 +89,10 @@ def in_one_instruction(dot: Dot, total: Val, x: Val, w: Val) -> Val:
     else:
         name, narrow = f"llvm.x86.avx512.vpdp{'busd' if dot is Dot.BYTES else 'wssd'}.{bits}", I32
     return k.call(total.type, name, total, x.bitcast(narrow), w.bitcast(narrow))
+
+
+def matrix_product(dot: Dot, total: Val, x: Val, w: Val) -> Val:
+    """Twice the work of a dot product: `total[2i + j] += x[2i:][:2] · w[2j:][:2]`, in words."""
+    name, narrow = ("bfmmla", _BF16) if dot is Dot.HALVES else ("smmla.v4i32.v16i8", _I8)
+    operands = total, x.bitcast(narrow), w.bitcast(narrow)
+    return total.k.call(total.type, f"llvm.aarch64.neon.{name}", *operands)

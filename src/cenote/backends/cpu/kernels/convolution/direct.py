@@ -124,6 +124,7 @@ def direct(
     depthwise, inputs = filters.is_depthwise, filters.inputs
     groups, outputs = (1, filters.groups) if depthwise else (filters.groups, filters.outputs)
     tile = Tile.choose(lowering.target, x.dtype, output.pixels, outputs, filters.dot)
+    tile = tile.for_runs(lowering.target, inputs)
     filters = filters if depthwise else filters.in_words(lowering)
     blocks, itemsize = tile.block_count(outputs), x.dtype.itemsize
     weights = filters.by_tap(lowering) if depthwise else filters.panels(lowering, tile)

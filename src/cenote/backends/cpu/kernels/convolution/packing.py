@@ -117,7 +117,13 @@ class Filters(NamedTuple):
             panels = packed.along(axis, range(first, first + blocks))
             if width < tile.width:
                 fill(lowering, 0, panels)
-            copy(lowering, part.transpose(order), panels.along(-1, range(width)))
+            part = part.transpose(order)
+            if tile.paired:
+                *outer, inputs, _ = panels.shape
+                pairs = panels.reshaped((*outer, inputs // 2, tile.width, 2))
+                panels = pairs.transpose([*range(len(outer) + 1), len(outer) + 2, len(outer) + 1])
+                part = part.reshaped((*outer, inputs // 2, 2, width))
+            copy(lowering, part, panels.along(-1, range(width)))
 
     def planar(self) -> Filters:
         """A signal's filters as those of an image of one row."""
@@ -156,7 +162,9 @@ class Filters(NamedTuple):
         def write(source: View, packed: View) -> None:
             self.write_panels(lowering, tile, source, packed)
 
-        return self.prepared(lowering, "panels", self.panel_shape(tile), write)
+        return self.prepared(
+            lowering, "pairs" if tile.paired else "panels", self.panel_shape(tile), write
+        )
 
     def by_tap(self, lowering: Lowering) -> View:
         """Depthwise filters as (*kernel, channels). A word holds taps along the first axis."""

@@ -86,7 +86,7 @@ def multiply(
     """`x` is (*output.shape, inputs). If `batched`, each row of pixels has filters of its own."""
     *outer, width = output.shape
     tile = Tile.choose(lowering.target, x.dtype, width, filters.outputs, filters.dot)
-    inputs = filters.inputs
+    tile, inputs = tile.for_runs(lowering.target, filters.depth // len(taps)), filters.inputs
     half_word = filters.dot is Dot.HALVES and filters.depth // len(taps) % 2 == 1
     filters = filters.in_words(lowering, joined=runs_along_row and filters.dot is not Dot.PLAIN)
     weights = filters.panels(lowering, tile)

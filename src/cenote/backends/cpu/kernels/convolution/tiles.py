@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cenote.backends.cpu.codegen import I32, Builder, Index, Pointer, Type, Val, Variable
+from cenote.backends.cpu.codegen import I32, Builder, Index, Pointer, Type, Val, Variable, dots
 from cenote.backends.cpu.codegen.dots import LEAST_LANES, Dot
 from cenote.backends.cpu.target import Target, cache_bytes
 from cenote.spec import DType
@@ -22,6 +22,8 @@ from cenote.window import ceil_div
 
 # Each pixel's address takes a general register, and x86 has about eight to spare.
 MAX_PIXELS = 8
+# Totals are rearranged before and after each run of paired words, which a short run does not repay.
+LEAST_PAIRED_WORDS = 8
 
 Totals = list[list[Variable]]
 
@@ -33,6 +35,9 @@ class Tile(NamedTuple):
     last: int
     """The channels in the last block."""
     dot: Dot = Dot.PLAIN
+    paired: bool = False
+    """Whether a step takes two pixels by two channels by two words, with Arm's matrix products.
+    Each channel's two words then lie side by side in a panel."""
 
     @classmethod
     def choose(
@@ -54,6 +59,13 @@ class Tile(NamedTuple):
         height = min(heights, key=lambda n: ceil_div(pixels, n) * (n + 0.25))
         return cls(height, vectors, lanes, (channels - 1) % (vectors * lanes) + 1, dot)
 
+    def for_runs(self, target: Target, numbers: int) -> "Tile":
+        """This tile, paired if it may be where each `accumulate` sums so many products."""
+        words, rest = divmod(numbers, self.dot.group)
+        if not self.dot.has_matrices(target) or rest or words % 2 or words < LEAST_PAIRED_WORDS:
+            return self
+        return self._replace(pixels=max(self.pixels // 2 * 2, 1), paired=True)
+
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
@@ -73,7 +85,7 @@ class Tile(NamedTuple):
         return [[k.variable(value) for value in row] for _ in range(self.pixels)]
 
     def __str__(self) -> str:
-        return f"{self.pixels}×{self.width}{self.dot.label}"
+        return f"{self.pixels}×{self.width}{self.dot.label}{' paired' * self.paired}"
 
 
 class Lookahead(NamedTuple):
@@ -118,6 +130,9 @@ def accumulate(
     `half_word`, only the first half of a row's last word is read.
     """
     rows = [row.cast(weights.dtype) for row in rows]
+    if tile.paired:
+        _accumulate_pairs(k, tile, totals, rows, weights, depth, lookahead)
+        return
 
     def step(i: Index, read: Callable[[Pointer], Val]) -> None:
         panel_row = weights + i * tile.width
@@ -134,6 +149,41 @@ def accumulate(
         step(i, Pointer.load)
     if half_word:
         step(whole, lambda word: word.cast(np.dtype(np.uint16)).load().to(I32))
+
+
+def _accumulate_pairs(
+    k: Builder,
+    tile: Tile,
+    totals: Totals,
+    rows: Sequence[Pointer],
+    weights: Pointer,
+    depth: Index,
+    lookahead: Lookahead | None,
+) -> None:
+    if len(rows) == 1:  # it is paired with a copy of itself
+        rows, totals = [*rows, *rows], [*totals, [k.variable(total.value) for total in totals[0]]]
+    firsts = range(0, len(rows), 2)
+
+    def exchange() -> None:
+        """Between a pixel's four channels in each vector, and two pixels' two channels."""
+        for p in firsts:
+            for upper, lower in zip(totals[p], totals[p + 1], strict=True):
+                a, b = upper.value, lower.value
+                upper.value, lower.value = a.shuffle([0, 1, 4, 5], b), a.shuffle([2, 3, 6, 7], b)
+
+    exchange()
+    with k.loop(0, depth, 2, nonempty=True) as i:
+        xs = [(rows[p] + i).load(2).shuffle(range(4), (rows[p + 1] + i).load(2)) for p in firsts]
+        for v in range(len(totals[0])):
+            for half in (0, 1):
+                column = (weights + i * tile.width + (2 * v + half) * 4).load(4)
+                for p, x in zip(firsts, xs, strict=True):
+                    total = totals[p + half][v]
+                    total.value = dots.matrix_product(tile.dot, total.value, x, column)
+        if lookahead is not None:
+            lookahead.advance()
+            lookahead.advance()
+    exchange()
 
 
 def choose_span(
