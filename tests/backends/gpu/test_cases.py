@@ -2,7 +2,11 @@
 
 import pytest
 
-from cenote.backends import registry
+from cenote.backends import get_backend, registry
+from cenote.errors import UnsupportedError
+from cenote.ops.random import Noise
+from cenote.ops.sampling import RoiAlign
+from cenote.ops.selection import NonMaxSuppression, NonZero, Unique
 from cenote.selftest import cases_of, check_case, coverage
 
 COVERAGE = coverage("gpu")
@@ -15,9 +19,12 @@ def assert_pass(cases):
         assert outcome.passed, outcome
 
 
-def test_it_has_every_op_that_the_cpu_has():
+def test_it_has_every_op_that_the_cpu_has_but_those_that_the_manual_names():
     private = {kind for kind in registry.registered("cpu") if ".backends." in kind.__module__}
-    assert set(coverage("cpu")) - private <= set(COVERAGE)
+    lacking = set(coverage("cpu")) - private - set(COVERAGE)
+    assert lacking == {Noise, NonMaxSuppression, NonZero, RoiAlign, Unique}
+    with pytest.raises(UnsupportedError, match=r"no kernel for:\n.*runs on cpu"):
+        get_backend("gpu").compile(cases_of(NonZero, "bool")[0].graph, 1, {})
 
 
 @pytest.mark.parametrize("kind", COVERAGE)

@@ -19,6 +19,7 @@ from cenote.ops.quantized import ConvInteger
 from cenote.ops.random import Uniform
 from cenote.ops.reduction import Max, Mean, Sum
 from cenote.ops.resize import Resize
+from cenote.ops.trigonometry import Atan, Cos, Sin
 from cenote.selftest.cases.table import case
 from cenote.selftest.checking import check_case
 from cenote.selftest.drawing import awkward, conv_operands, random_array, square
@@ -107,6 +108,16 @@ def test_top_k_of_ascending_values_is_not_quadratic():
     check(TopK(0, 5), x, exact=True)
     half = compiled(TopK(0, 5), x[:50_000])
     assert compiled(TopK(0, 5), x)._work < 2.1 * half._work
+
+
+def test_angles_of_every_size(rng):
+    sizes = rng.uniform(-2, 2, 277) * 2.0 ** np.arange(-150, 127)
+    x = np.array([*sizes, *(np.pi / 2 * np.arange(40)), np.inf, -np.inf, np.nan], np.float32)
+    ops = Sin(), Cos(), Atan()
+    results = compiled(lambda x: [x.apply(op) for op in ops], x).run([x])
+    for op, actual in zip(ops, results, strict=True):
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_allclose(actual, op.function(x.astype(float)), 1e-6, 1e-11)
 
 
 def test_empty_operands(rng):

@@ -17,7 +17,7 @@ from cenote.backends.gpu.dtypes import (
 )
 from cenote.ops import activation as act
 from cenote.ops import arithmetic as arith
-from cenote.ops import logic, quantized
+from cenote.ops import logic, quantized, trigonometry
 from cenote.ops.elementwise import Elementwise
 from cenote.spec import CODES, FLOAT32, INTEGERS, DType, is_float
 
@@ -149,6 +149,9 @@ EXPRESSIONS: dict[type[Elementwise], tuple[Sequence[str], Callable[..., str]]] =
     arith.Log: (REALS, _spelled("logarithm({})")),
     arith.Log1p: (REALS, _spelled("log1p({})")),
     arith.Erf: (REALS, _spelled("erf({})")),
+    trigonometry.Sin: (REALS, _spelled("sine({})")),
+    trigonometry.Cos: (REALS, _spelled("sine_after(abs({}), 1u)")),
+    trigonometry.Atan: (REALS, _spelled("arctangent({})")),
     logic.Equal: (DTYPES, _comparison(_equal)),
     logic.Less: (DTYPES, _comparison(less)),
     logic.LessEqual: (DTYPES, _comparison(_at_most)),

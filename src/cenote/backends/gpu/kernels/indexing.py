@@ -18,9 +18,10 @@ from cenote.backends.gpu.lowering import Check, Lowering, lanes_for, lowers
 from cenote.backends.gpu.shader import Operand
 from cenote.backends.gpu.sizes import divisor, free_all
 from cenote.backends.gpu.templates import fill
-from cenote.graph import Constant, Node
+from cenote.graph import Constant, Node, Value
 from cenote.ops.arithmetic import Add
-from cenote.ops.indexing import Gather, ScatterAdd
+from cenote.ops.elementwise import Binary
+from cenote.ops.indexing import Gather, GatherElements, Indexed, ScatterAdd, ScatterElements
 from cenote.ops.logic import Cast
 from cenote.ops.pooling import MaxUnpool, PlaneGather, PlaneOp, PlaneScatterAdd
 from cenote.ops.reduction import Max, Min
@@ -61,9 +62,15 @@ def _gather(
 
 
 def _scatter(
-    lowering: Lowering, x: View, places: Places, y: View, sums: bool, repeats: int
+    lowering: Lowering,
+    x: View,
+    places: Places,
+    y: View,
+    combine: Binary | None,
+    repeats: int,
+    start: View | None = None,
 ) -> None:
-    """`repeats` is how many values may be expected for one place."""
+    """`repeats` is how many values may be expected for one place. `y` starts as `start`, or 0."""
     heads, links = lowering.temporary(y.shape, INT32), lowering.temporary(x.shape, INT32)
     lowering.fill(-1, heads)
     position, indices = places.emit()
@@ -73,12 +80,13 @@ def _scatter(
     text = fill(
         "scatter_collect",
         CELL=register(dtype),
-        HEAD=bundle(dtype, 1),
-        ADDED=express(Add(), [("sum", dtype), ("value", dtype)], dtype),
-        SUMS=sums,
+        START="start(at)" if start else f"{bundle(dtype, 1)}()",
+        ADDED=express(combine or Add(), [("sum", dtype), ("value", dtype)], dtype),
+        SUMS=combine is not None,
         SORTED=SORTED if is_float(dtype) else 0,
     )
     operands = {"x": Operand(x), "heads": Operand(heads), "links": Operand(links)}
+    operands |= {"start": Operand(start)} if start else {}
     lowering.require_turns("scatter", repeats)
     usual = ceil_div(x.size, max(y.size, 1))
     turns = min(usual * min(usual, SORTED), max(repeats, 1))
@@ -98,7 +106,9 @@ def lower_planes(lowering: Lowering, node: Node) -> None:
         if isinstance(op, PlaneGather):
             _gather(lowering, x, places, y, 1)
         else:
-            _scatter(lowering, x, places, y, sums=isinstance(op, PlaneScatterAdd), repeats=SORTED)
+            _scatter(
+                lowering, x, places, y, Add() if isinstance(op, PlaneScatterAdd) else None, SORTED
+            )
 
 
 def _along(indices: View, axis: int, whole: View, listed: View) -> Places:
@@ -120,22 +130,41 @@ def _take(lowering: Lowering, x: View, indices: View, axis: int, y: View) -> Non
                 _gather(lowering, source.along(axis, bound), some, part, lanes, bound)
 
 
-@lowers(Gather, ScatterAdd, dtypes=DTYPES)
-def lower_indexed(lowering: Lowering, node: Node) -> None:
-    op, (x, indices), y = node.op, map(lowering.view, node.inputs), lowering.output(node.output)
-    assert isinstance(op, Gather | ScatterAdd)
-    verify = partial(op.checked, size=(x if isinstance(op, Gather) else y).shape[op.axis])
-    if isinstance(node.inputs[1], Constant):
-        verify(node.inputs[1].array())
+def _check(lowering: Lowering, op: Indexed, value: Value, size: int) -> None:
+    verify, indices = partial(op.checked, size=size), lowering.view(value)
+    if isinstance(value, Constant):
+        verify(value.array())
     elif indices.size:  # a shader cannot raise, so the extremes come back with the results
         for kind in (Min, Max):
             found = lowering.temporary((), indices.dtype)
             reduce(lowering, kind, [indices], Ending.into(found))
             lowering.checks.append(Check(found, verify))
+
+
+@lowers(GatherElements, ScatterElements, dtypes=DTYPES)
+def lower_elements(lowering: Lowering, node: Node) -> None:
+    op, views = node.op, [*map(lowering.view, node.inputs), lowering.output(node.output)]
+    assert isinstance(op, GatherElements | ScatterElements)
+    size, inner = views[0].shape[op.axis], math.prod(views[0].shape[op.axis + 1 :])
+    _check(lowering, op, node.inputs[1], size)
+    for x, indices, *updates, y in lowering.bindings.boxes(views, range(op.axis)):
+        length = indices.shape[op.axis]
+        places = Places(indices, size, max(length, 1), inner, wraps=indices.dtype.kind == "i")
+        if isinstance(op, GatherElements):
+            _gather(lowering, x, places, y, 1)
+        else:
+            _scatter(lowering, updates[0], places, y, op.combine, length, start=x)
+
+
+@lowers(Gather, ScatterAdd, dtypes=DTYPES)
+def lower_indexed(lowering: Lowering, node: Node) -> None:
+    op, (x, indices), y = node.op, map(lowering.view, node.inputs), lowering.output(node.output)
+    assert isinstance(op, Gather | ScatterAdd)
+    _check(lowering, op, node.inputs[1], (x if isinstance(op, Gather) else y).shape[op.axis])
     if isinstance(op, Gather):
         _take(lowering, x, indices, op.axis, y)
     else:
-        _scatter(lowering, x, _along(indices, op.axis, y, x), y, sums=True, repeats=indices.size)
+        _scatter(lowering, x, _along(indices, op.axis, y, x), y, Add(), indices.size)
 
 
 @lowers(Resize, dtypes=DTYPES)

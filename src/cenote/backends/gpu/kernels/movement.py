@@ -4,6 +4,7 @@ from cenote.backends.gpu.dtypes import DTYPES
 from cenote.backends.gpu.lowering import Lowering, lowers
 from cenote.backends.placement import parts, viewed
 from cenote.graph import Node
+from cenote.ops.logic import BitCast
 from cenote.ops.movement import Broadcast, Concat, Embed, Pad, Reshape, Slice, Transpose
 
 
@@ -11,6 +12,15 @@ from cenote.ops.movement import Broadcast, Concat, Embed, Pad, Reshape, Slice, T
 def lower_view(lowering: Lowering, node: Node) -> None:
     view, y = lowering.view(node.inputs[0]), node.output
     lowering.bind(y, viewed(node, view) or lowering.dense(view).reshaped(y.shape))
+
+
+@lowers(BitCast, dtypes=DTYPES)
+def lower_bit_cast(lowering: Lowering, node: Node) -> None:
+    view = lowering.view(node.inputs[0])
+    if view.buffer in lowering.halved or view.buffer.array is not None:  # not there as its bits
+        source, view = view, lowering.temporary(view.shape, view.dtype)
+        lowering.copy(source, view)
+    lowering.bind(node.output, view._replace(dtype=node.output.dtype))
 
 
 @lowers(Concat, dtypes=DTYPES)

@@ -158,3 +158,45 @@ fn hardsigmoid(x: f32, alpha: f32, beta: f32) -> f32 {
 fn hardswish(x: f32) -> f32 {
     return x * (1.0 / 6.0) * clamp(x + 3.0, 0.0, 6.0);
 }
+
+// The fraction of a turn in an angle of at least 1/2, in 64 bits. The built-in sin and cos are
+// only exact between -π and π. Of 1/2π it takes the bits that the exponent leaves after the point.
+fn turns_of(size: f32) -> vec2<u32> {
+    var inverse = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);
+    let bits = bitcast<u32>(size);
+    let first = clamp(bits >> 23u, 118u, 254u) - 118u;
+    let upper = vec2(inverse[first / 32u + 1u], inverse[first / 32u]);
+    let lower = vec2(inverse[first / 32u + 2u], upper.x) >> vec2(1u);
+    let window = (upper << vec2(first % 32u)) | (lower >> vec2(31u - first % 32u));
+    return wide_multiply(vec2((bits & 0x7fffffu) | 0x800000u, 0u), window);
+}
+
+// The sine of an angle that is not negative, `lead` quarter turns on.
+fn sine_after(size: f32, lead: u32) -> f32 {
+    let turns = turns_of(size);
+    let is_small = float_less(size, 0.75);
+    let nearest = select((turns.y + 0x20000000u) >> 30u, 0u, is_small);
+    let rest = int64_to_float(vec2(turns.x, turns.y - (nearest << 30u))) * 3.4061216e-19;
+    let r = select(rest, size, is_small);
+    let q = r * r;
+    let odd = r * (1.0 + q * (-1.0 / 6.0 + q * (1.0 / 120.0 + q * (-1.0 / 5040.0 + q / 362880.0))));
+    let even = 1.0 + q * (-0.5 + q * (1.0 / 24.0 + q * (-1.0 / 720.0 + q / 40320.0)));
+    let y = select(odd, even, ((nearest + lead) & 1u) != 0u);
+    return select(from_bits(0x7fc00000u), select(y, -y, ((nearest + lead) & 2u) != 0u), is_finite(size));
+}
+
+fn sine(x: f32) -> f32 {
+    return from_bits(bitcast<u32>(sine_after(abs(x), 0u)) ^ (bitcast<u32>(x) & 0x80000000u));
+}
+
+// The built-in atan may be 4,096 last places off. From the nearest of 0, π/4 and π/2, a series does.
+fn arctangent(x: f32) -> f32 {
+    let size = smaller(abs(x), 1e30);
+    let middle = select(vec3(size - 1.0, size + 1.0, 0.7853982), vec3(-1.0, size, 1.5707964), size > 2.4142137);
+    let parts = select(middle, vec3(size, 1.0, 0.0), size < 0.41421357);
+    let t = parts.x / parts.y;
+    let q = t * t;
+    let tail = 1.0 / 9.0 + q * (-1.0 / 11.0 + q * (1.0 / 13.0 - q / 15.0));
+    let series = 1.0 + q * (-1.0 / 3.0 + q * (0.2 + q * (-1.0 / 7.0 + q * tail)));
+    return select(with_sign_of(parts.z + t * series, x), x, is_nan(x));
+}

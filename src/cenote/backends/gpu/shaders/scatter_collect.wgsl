@@ -1,4 +1,4 @@
-// Each place takes the last of the values on its list, or their sum.
+// Each place takes the last of the values on its list, or combines them all with its start.
 fn add(sum: $CELL, at: i32) -> $CELL {
     let value = x(u32(at))[0];
     return $ADDED;
@@ -6,7 +6,7 @@ fn add(sum: $CELL, at: i32) -> $CELL {
 
 fn run(at: u32) {
     let head = heads(at)[0];
-    var result = $HEAD();
+    var result = $START;
     var count = 0u;
     var last = -1;
     for (var i = head; i >= 0; i = links(u32(i))[0]) {
@@ -22,7 +22,7 @@ fn run(at: u32) {
     // A list's order varies from run to run. Adding by position makes the rounding repeatable.
     // if SUMS
     if (count > 2u) & (count <= $SORTED) {
-        result = $HEAD();
+        result = $START;
         while last >= 0 {
             result[0] = add(result[0], last);
             var next = -1;
