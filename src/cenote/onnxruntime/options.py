@@ -130,7 +130,3 @@ class RunOptions:
     def get_run_config_entry(self, key: str, /) -> str:
         """What was added under this key."""
         return _entry(self._entries, key, self)
-
-    def _check(self) -> None:
-        if self.terminate:
-            raise errors.Fail.saying("Exiting due to terminate flag being set to true.")

@@ -3,6 +3,7 @@
 This is the one module here that imports the engine, and a session imports it only once it is made.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.loading import load
+from cenote.onnxruntime.errors import Fail
 from cenote.onnxruntime.options import RunOptions
 from cenote.ports import Details, Port
 from cenote.runtime.model import Model, outputs_of, own_threads, planner_of
@@ -31,8 +33,8 @@ class Runner:
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
     ) -> list[Any]:
         if options is not None:
-            options._check()
-            token = checkpoint.set(options._check)
+            _stop_if_asked(options)
+            token = checkpoint.set(functools.partial(_stop_if_asked, options))
             try:
                 return self.run(names, feed, None)
             finally:
@@ -71,6 +73,11 @@ class Runner:
             source = self._source.overriding(more)
             self._overriding[more] = Model(source, threads=own_threads(self.model))
         return self._overriding[more]
+
+
+def _stop_if_asked(options: RunOptions) -> None:
+    if options.terminate:
+        raise Fail.saying("Exiting due to terminate flag being set to true.")
 
 
 def _as_input(value: Any, port: Port) -> Any:

@@ -64,7 +64,8 @@ class InferenceSession:
         _check_providers(providers, provider_options)
         self._sess_options = options = sess_options or SessionOptions()
         threads = min(max(options.intra_op_num_threads, 0), MAX_THREADS) or None
-        # Applications look for these two.
+        # Applications look for these four.
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._model_path = os.fspath(given) if isinstance(given, Path) else None
         self._model_bytes = None if isinstance(given, Path) else given
         try:
@@ -77,7 +78,7 @@ class InferenceSession:
 
     def _arguments(self, ports: Sequence[Port]) -> list[NodeArg]:
         sizes: dict[int | str, int | None] = {"?": None}
-        sizes.update(self._sess_options._sizes.items())
+        sizes.update(getattr(self._sess_options, "_sizes", {}))
         sequences = self._runner.details.sequences
         return [
             NodeArg(
