@@ -62,10 +62,10 @@ def results(net, forward, images) -> list[torch.Tensor]:
 
 
 def unsettle(net) -> None:
-    """Scales that start at or near 0 would hide their blocks."""
+    """Weights and scales that start at or near 0 would hide what comes before them."""
     with torch.no_grad():
         for p in net.parameters():
-            p.add_(torch.rand_like(p) * 0.2 * (p.squeeze().ndim <= 1))
+            p.add_(torch.rand_like(p) * 0.2 * (p.squeeze().ndim <= 1 or not p.any()))
 
 
 def differences(name: str, training: bool, dtype: torch.dtype) -> list[float]:

@@ -135,7 +135,7 @@ class Conv(Convolution):
     ) -> Sequence[Term]:
         return [
             dy.apply(ConvTranspose(self.window, self.groups, self.strict), weight),
-            x.apply(ConvWeightGrad(self.window, self.groups), dy),
+            x.apply(ConvWeightGrad(self.window, self.groups, self.strict), dy),
             *_bias_gradient(dy, bias),
         ]
 
@@ -184,7 +184,7 @@ class ConvTranspose(Convolution):
     ) -> Sequence[Term]:
         return [
             dx.apply(Conv(self.window, self.groups, self.strict), weight),
-            dx.apply(ConvWeightGrad(self.window, self.groups), y),
+            dx.apply(ConvWeightGrad(self.window, self.groups, self.strict), y),
             *_bias_gradient(dx, bias),
         ]
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cenote.backends import get_backend
+from cenote.backends.cpu.kernels.convolution import weight_gradient
 from cenote.graph import Constant, apply
 from cenote.ops.activation import HardSwish, Silu
 from cenote.ops.convolution import Conv, ConvTranspose, ConvWeightGrad
@@ -105,6 +106,32 @@ def test_linear_and_matmul(target, rng):
         check(Linear(), x, weight, random_array(rng, (outputs,)))
     for a, b in [((2, 3, 9, 5), (3, 5, 21)), ((9, 5), (2, 1, 5, 21)), ((2, 9, 4), (4, 21))]:
         check(MatMul(), random_array(rng, a), random_array(rng, b))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "padding", "channels", "batch"),
+    [
+        ((3, 3), 1, (1, 77, 58), 2),
+        ((3, 3), [(0, 2), (3, 0)], (1, 16, 32), 9),
+        ((5, 2), 0, (1, 48, 64), 4),
+    ],
+)
+def test_winograds_weight_gradient(target, rng, monkeypatch, kernel, padding, channels, batch):
+    monkeypatch.setattr(weight_gradient, "pays", lambda *layer: True)
+    window = make_window("", (14, 19), kernel, 1, padding)
+    x, _, y = conv_operands(rng, window, *channels, batch=batch)
+    assert "winograd" in kernels_of(ConvWeightGrad(window), x, y)[0]
+    assert "winograd" not in kernels_of(ConvWeightGrad(window, strict=True), x, y)[0]
+    check(ConvWeightGrad(window), x, y)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "taken"), [(16, 1, True), (1, 1, False), (16, 2, False)]
+)
+def test_winograds_weight_gradient_is_taken_where_it_pays(rng, size, stride, taken):
+    window = make_window("", (size, size), 3, stride, 1)
+    x, _, y = conv_operands(rng, window, 1, 64, 64)
+    assert ("winograd" in kernels_of(ConvWeightGrad(window), x, y)[0]) == taken
 
 
 def test_nothing_to_sum(rng):

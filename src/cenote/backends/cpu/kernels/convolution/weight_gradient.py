@@ -16,6 +16,7 @@ from cenote.backends.cpu.kernels.convolution.layer import in_two_dimensions
 from cenote.backends.cpu.kernels.convolution.operands import channel_rows
 from cenote.backends.cpu.kernels.convolution.pointwise import padded, windows_of
 from cenote.backends.cpu.kernels.convolution.tiles import Tile, Totals
+from cenote.backends.cpu.kernels.convolution.winograd.gradient import pays, winograd_gradient
 from cenote.backends.cpu.kernels.copying import copy, fill
 from cenote.backends.cpu.kernels.reduction import reduce_views
 from cenote.backends.cpu.lowering import Lowering, lowers
@@ -23,7 +24,7 @@ from cenote.backends.cpu.target import cache_bytes
 from cenote.graph import Node
 from cenote.ops.convolution import ConvWeightGrad
 from cenote.ops.reduction import Sum
-from cenote.spec import INT64, WIDE_FLOATS
+from cenote.spec import FLOAT32, INT64, WIDE_FLOATS
 from cenote.window import Window, ceil_div
 
 # The pixels are split so that threads have work where the weight is small. Each split sums into
@@ -170,5 +171,9 @@ def lower_weight_gradient(lowering: Lowering, node: Node) -> None:
             by_tap.transpose((3, 1, 2, 0)),
             result.reshaped((op.groups, *partial.shape[1:3], 1)),
         )
+    elif (x.dtype, op.groups, op.strict) == (FLOAT32, 1, False) and pays(
+        lowering.target, x.shape[0], op.window, x.shape[-1], dy.shape[-1]
+    ):
+        winograd_gradient(lowering, channel_rows(lowering, x), slopes, op.window, result)
     else:
         _dense(lowering, lowering.view(x), slopes, op.window, op.groups, result)

@@ -24,7 +24,7 @@ from cenote.spec import FLOAT32, INT64
 SUSPECT_ENERGY = 9000.0**2
 
 
-def _both_ways(
+def both_ways(
     apply: Callable[[Matrix, Sequence[Val]], list[Val]],
     down: Matrix,
     across: Matrix,
@@ -65,7 +65,7 @@ class FilterTransform(Kernel):
                     return (source + k.index((i * form.columns.taps + j) * panel)).load(self.lanes)
 
                 down, across = (matrices(line).filter for line in form)
-                for j, column in enumerate(_both_ways(evaluate, down, across, load)):
+                for j, column in enumerate(both_ways(evaluate, down, across, load)):
                     for i, value in enumerate(column):
                         (target + (i * form.columns.points + j) * k["plane"]).store(value)
 
@@ -129,7 +129,7 @@ class InputTransform(Kernel):
             return x
 
         down, across = (matrices(line).input for line in self.form)
-        for j, column in enumerate(_both_ways(evaluate, down, across, load)):
+        for j, column in enumerate(both_ways(evaluate, down, across, load)):
             for i, value in enumerate(column):
                 (planes + (i * width + j) * k["plane_pitch"]).store(value)
         return squares[0] + squares[1]
@@ -209,7 +209,7 @@ class OutputTransform(Kernel):
 
         bias = self.epilogue.bias(k, channel, lanes, count)
         results = k.stack(FLOAT32, rows.outputs * columns.outputs * lanes)
-        sums = _both_ways(interpolate, matrices(rows).output, matrices(columns).output, load)
+        sums = both_ways(interpolate, matrices(rows).output, matrices(columns).output, load)
         for j, column in enumerate(sums):
             for i, value in enumerate(column):
                 place = results + (i * columns.outputs + j) * lanes
