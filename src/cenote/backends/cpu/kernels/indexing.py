@@ -6,7 +6,7 @@ along `inner`, whole rows move as vectors.
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,8 +31,8 @@ from cenote.ops.indexing import (
     ScatterElements,
 )
 from cenote.ops.logic import Cast
-from cenote.sizes import least, most
-from cenote.spec import ALL_DTYPES, FLOAT64, INTEGERS, WIDE_FLOATS, is_float
+from cenote.sizes import hint, least, most, surely
+from cenote.spec import ALL_DTYPES, FLOAT64, INTEGERS, WIDE_FLOATS, DType, is_float
 from cenote.window import ceil_div
 
 
@@ -45,6 +45,11 @@ def checked(index: Val, size: Val, fault: Pointer) -> tuple[Val, Val]:
     with k.when(~inside):
         fault.store(wide)
     return position, inside
+
+
+def lanes_for(lowering: Lowering, dtype: DType, width: int) -> int:
+    """No more than a short row fills, since a masked access costs several plain ones."""
+    return min(lowering.target.lanes(dtype), 1 << hint(width).bit_length() - 1)
 
 
 def fault_for(lowering: Lowering, node: Node, axis: int, size: int) -> View:
@@ -62,6 +67,7 @@ class Move(Kernel):
     scatters: bool
     combine: Binary | None
     inner: Literal["single", "cells", "rows"]
+    lanes: int
 
     def emit(self, k: KernelBuilder) -> None:
         shape, box = k["shape"], k["box"]
@@ -90,9 +96,8 @@ class Move(Kernel):
             if run is None:
                 self._move(k, source, target, 1, None)
                 return
-            lanes = k.target.lanes(target.dtype)
-            for at, count in k.vectors(run, lanes):
-                self._move(k, source + at, target + at, lanes, count)
+            for at, count in k.vectors(run, self.lanes):
+                self._move(k, source + at, target + at, self.lanes, count)
 
     def _move(
         self, k: KernelBuilder, source: Pointer, target: Pointer, lanes: int, count: Count
@@ -134,13 +139,14 @@ def _move(
     outer, length, inner = listed.shape
     in_rows = indices.strides[2] == 0 and listed.has_dense_rows and whole.has_dense_rows
     scatters = isinstance(op, ScatterAdd | ScatterElements)
-    kernel = Move(scatters, combine, "single" if inner == 1 else "rows" if in_rows else "cells")
+    lanes = lanes_for(lowering, whole.dtype, inner) if in_rows else 1
+    form: Any = "single" if surely(inner, 1) else "rows" if in_rows else "cells"
     # Updates to one place must come in order, so a scatter's length is never cut.
     columns = least(inner, UNIT_ELEMENTS // 16 if scatters else UNIT_ELEMENTS)
     rows = length if scatters else least(length, UNIT_ELEMENTS // columns)
     box = (most(UNIT_ELEMENTS // (rows * columns), 1), rows, columns)
     lowering.call(
-        kernel,
+        Move(scatters, combine, form, lanes),
         math.prod(map(ceil_div, listed.shape, box)),
         outer * length * (6 + inner / 4 if in_rows else 3 * inner),
         listed=listed,

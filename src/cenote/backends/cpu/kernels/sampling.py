@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 from cenote.backends.cpu.codegen import I64, Pointer, Type, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
+from cenote.backends.cpu.kernels.convolution.rules import channel_rows
 from cenote.backends.cpu.kernels.copying import fill
 from cenote.backends.cpu.kernels.expressions import larger
-from cenote.backends.cpu.kernels.indexing import checked, fault_for
+from cenote.backends.cpu.kernels.indexing import checked, fault_for, lanes_for
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
 from cenote.ops.sampling import Blend, RoiAlign
+from cenote.sizes import hint
 from cenote.spec import WIDE_FLOATS
 from cenote.window import ceil_div
 
 UNIT_POINTS = 64
 # Up to this many taps stay in registers while the channels pass.
 TAP_GROUP = 4
+# So few channels, such as colours, go one at a time.
+FEW = 3
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Taps(Kernel):
         points = k["points"]
         with k.units() as unit:
             image, piece = k.unravel(unit, [0, k.ceil_div(points, UNIT_POINTS)])
-            x, first = k["x"] + image * k["size"] * k["pitch"], piece * UNIT_POINTS
+            x, first = k["x"] + image * k["image_pitch"], piece * UNIT_POINTS
             with k.loop(first, k.minimum(first + UNIT_POINTS, points), nonempty=True) as point:
                 place = image * points + point
                 self._add(k, x, place, k.index(0), resumes=False)
@@ -58,13 +62,14 @@ class Taps(Kernel):
 
 @lowers(Blend, dtypes=WIDE_FLOATS)
 def lower_blend(lowering: Lowering, node: Node) -> None:
-    x, y = lowering.rows(node.inputs[0]), lowering.output(node.output)
+    x, y = channel_rows(lowering, node.inputs[0]), lowering.output(node.output)
     cells, weights = map(lowering.dense, node.inputs[1:])
     (taps, batch, points), channels = cells.shape, y.shape[-1]
     if not (x.size and taps):
         fill(lowering, 0, y)
         return
-    group, lanes = math.gcd(taps, TAP_GROUP), 1 if channels == 1 else lowering.target.lanes(y.dtype)
+    group = math.gcd(taps, TAP_GROUP)
+    lanes = lanes_for(lowering, y.dtype, channels) if hint(channels) > FEW else 1
     lowering.call(
         Taps(lanes, group, taps > group),
         batch * ceil_div(points, UNIT_POINTS),
@@ -74,7 +79,8 @@ def lower_blend(lowering: Lowering, node: Node) -> None:
         weights=weights,
         y=y,
         zeros=lowering.zeros(channels, y.dtype),
-        pitch=x.pitch or 0,
+        image_pitch=x.strides[0],
+        pitch=x.strides[1],
         size=x.shape[1],
         taps=taps,
         plane=batch * points,
