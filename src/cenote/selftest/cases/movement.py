@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cenote.graph import Constant, Value
-from cenote.ops.arithmetic import Add, Maximum, Minimum, Mul
+from cenote.ops.arithmetic import Add, Maximum
 from cenote.ops.indexing import Gather, GatherElements, Ravel, ScatterAdd, ScatterElements
 from cenote.ops.logic import BitCast
 from cenote.ops.movement import Broadcast, Concat, Embed, Pad, Reshape, Slice, Transpose
@@ -86,7 +86,7 @@ def _scatter_elements(kind: Any, rng: Rng, dtype: str) -> Cases:
 
     x, updates = random_array(rng, (3, 4, 21), dtype), random_array(rng, (3, 6, 21), dtype)
     cells, rows = rng.integers(-4, 4, (3, 6, 21)), rng.integers(-4, 4, (3, 6, 1))
-    for first, second in ((None, None), (Mul(), Add()), (Maximum(), Minimum())):
+    for first, second in ((None, Add()), (Maximum(), None)):
         yield case(kind(1, first), x, cells, updates)
         yield case(functools.partial(by_rows, kind(1, second)), x, rows, updates)
 

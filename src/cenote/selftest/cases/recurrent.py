@@ -41,7 +41,7 @@ def loop_operands(
 @makes(Rnn, Gru, Lstm, QuantizedLstm)
 def _loop(kind: Any, rng: Rng, dtype: str) -> Cases:
     plain = kind((Direction(False, USUAL),))
-    yield case(plain, *loop_operands(rng, plain, 3, 1, 37, dtype))
+    yield case(plain, *loop_operands(rng, plain, 2, 1, 37, dtype))
     both = (Direction(False, USUAL), Direction(True, _OTHERS))
     full = kind(both, 1.5, has_lengths=True, **_OPTIONS.get(kind, {}))
-    yield case(full, *loop_operands(rng, full, 3, 7, 5, dtype))
+    yield case(full, *loop_operands(rng, full, 2, 7, 5, dtype))

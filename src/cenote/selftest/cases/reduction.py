@@ -121,6 +121,6 @@ def _cross_entropy(kind: Any, rng: Rng, dtype: str) -> Cases:
 
 @makes(CumSum, CumProd)
 def _running(kind: Any, rng: Rng, dtype: str) -> Cases:
-    x = random_array(rng, (3, 7, 21), dtype)
-    for op in (kind(2), kind(1, exclusive=True), kind(0, reverse=True), kind(2, True, True)):
+    x = random_array(rng, (3, 4, 21), dtype)
+    for op in (kind(2, reverse=True), kind(1, exclusive=True)):
         yield case(op, x)

@@ -48,8 +48,8 @@ def checked(index: Val, size: Val, fault: Pointer) -> tuple[Val, Val]:
 
 
 def lanes_for(lowering: Lowering, dtype: DType, width: int) -> int:
-    """No more than a short row fills, since a masked access costs several plain ones."""
-    return min(lowering.target.lanes(dtype), 1 << hint(width).bit_length() - 1)
+    """No more than a short row needs, since a wide masked access costs several plain ones."""
+    return min(lowering.target.lanes(dtype), 1 << (hint(width) - 1).bit_length())
 
 
 def fault_for(lowering: Lowering, node: Node, axis: int, size: int) -> View:

@@ -14,15 +14,12 @@ from cenote.backends.cpu.kernels.indexing import checked, fault_for, lanes_for
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
 from cenote.ops.sampling import Blend, RoiAlign
-from cenote.sizes import hint
 from cenote.spec import WIDE_FLOATS
 from cenote.window import ceil_div
 
 UNIT_POINTS = 64
 # Up to this many taps stay in registers while the channels pass.
 TAP_GROUP = 4
-# So few channels, such as colours, go one at a time.
-FEW = 3
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ def lower_blend(lowering: Lowering, node: Node) -> None:
         fill(lowering, 0, y)
         return
     group = math.gcd(taps, TAP_GROUP)
-    lanes = lanes_for(lowering, y.dtype, channels) if hint(channels) > FEW else 1
+    lanes = lanes_for(lowering, y.dtype, channels)
     lowering.call(
         Taps(lanes, group, taps > group),
         batch * ceil_div(points, UNIT_POINTS),
