@@ -2,11 +2,13 @@
 
 import ctypes
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from cenote.backends.cpu import jit, link
+from cenote.backends.cpu.backend import lower
 from cenote.backends.cpu.codegen import Builder
 from cenote.backends.cpu.target import (
     AVX512,
@@ -22,7 +24,12 @@ from cenote.ops import activation, arithmetic
 from cenote.ops.convolution import Conv, ConvWeightGrad
 from cenote.ops.logic import Cast
 from cenote.ops.pooling import AvgPool, MaxPool
+from cenote.ops.random import Noise
+from cenote.ops.recurrent import QuantizedLstm
+from cenote.ops.sampling import RoiAlign
 from cenote.ops.softmax import LogSoftmax
+from cenote.ops.trigonometry import Sin
+from cenote.selftest import cases_of
 from cenote.spec import INT64
 from cenote.window import make_window
 from tests.kernels import assembly, sources_for
@@ -103,3 +110,14 @@ def test_the_environment_chooses_the_target(monkeypatch):
     monkeypatch.setenv("CENOTE_CPU", "mmx")
     with pytest.raises(ArgumentError, match=f"CENOTE_CPU='mmx'.*{available_targets()[0].name}"):
         current_target()
+
+
+@pytest.mark.parametrize("target", [SSE4, NEON], ids=lambda target: target.name)
+def test_loops_samplers_and_angles_call_no_library(target):
+    for kind in (QuantizedLstm, RoiAlign, Noise, Sin):
+        case = cases_of(kind, "uint32" if kind is Noise else "float32")[0]
+        with mock.patch("cenote.backends.cpu.backend.current_target", return_value=target):
+            calls = lower(case.graph, 1, {}).calls
+        code = "\n".join(assembly(source, target) for source in {c.source(target) for c in calls})
+        assert not re.findall(r"^\s+(?:callq?|blr?)\s.*", code, re.MULTILINE)
+        assert kind is not Noise or re.search("rdtsc|CNTVCT_EL0", code)

@@ -110,6 +110,11 @@ def test_a_vast_box_takes_no_vast_time():
     assert np.abs(y).max() < 1e-12
 
 
+def test_a_layer_norm_that_the_optimizer_put_into_an_old_file():
+    model = model_on("y = LayerNormalization(x, w, w)", {"x": X}, 12, w=noise(9))
+    assert_same(run_here(model, X, device="reference"), run_in_peer(model, X))
+
+
 def test_image_scaler():
     model = model_on("y = ImageScaler<scale=2.0, bias=[1.0,2.0,3.0,4.0]>(x)", {"x": X}, 7)
     assert_same(run_here(model, X), [X * 2 + np.float32([1, 2, 3, 4])[:, None, None]])

@@ -243,10 +243,12 @@ class Parser:
             self._lacking[printable(f"{op_type} with {', '.join(sorted(unknown))}")] += 1
             return None
         if not (standard and defs.has(op_type)):  # it has no schema to check against
-            call.attributes.update({key: self._value(item, context) for key, item in given.items()})
+            for key in sorted(given.keys() & converter.parameters):
+                call.attributes[key] = self._value(given[key], context)
             return call
-        schema = _schema(op_type, context.opset)
-        oldest = _schema(op_type, max(context.opset, OLDEST_OPSET))
+        # ONNX Runtime's optimizer writes it into files from before ONNX had it.
+        opset = max(context.opset, 17) if op_type == "LayerNormalization" else context.opset
+        schema, oldest = _schema(op_type, opset), _schema(op_type, max(opset, OLDEST_OPSET))
         if schema is None or oldest is None or schema.version != oldest.version:
             self._lacking[f"{op_type} of opset {context.opset}"] += 1
             return None

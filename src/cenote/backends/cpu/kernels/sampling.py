@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cenote.backends.cpu.codegen import I64, Pointer, Type, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
-from cenote.backends.cpu.kernels.convolution.rules import channel_rows
+from cenote.backends.cpu.kernels.convolution.operands import channel_rows
 from cenote.backends.cpu.kernels.copying import fill
 from cenote.backends.cpu.kernels.expressions import larger
 from cenote.backends.cpu.kernels.indexing import checked, fault_for, lanes_for

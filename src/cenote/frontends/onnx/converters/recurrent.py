@@ -190,7 +190,7 @@ def _by_output(weight: Term, scale: Term, zero: Term) -> list[Term]:
     ]
 
 
-@converts("com.microsoft.DynamicQuantizeLSTM")
+@converts("com.microsoft.DynamicQuantizeLSTM", ignoring=["hidden_size"])
 def quantized_lstm(
     x: Term,
     w: Term,
@@ -205,7 +205,6 @@ def quantized_lstm(
     r_scale: Term,
     r_zero: Term,
     *,
-    hidden_size: int,
     direction: str = "forward",
     input_forget: int = 0,
     activations: Sequence[str] = (),
@@ -220,7 +219,7 @@ def quantized_lstm(
         _by_output(w, w_scale, w_zero),
         _by_output(r, r_scale, r_zero),
     )
-    rows = len(sides) * 4 * hidden_size
+    rows = w_scale.spec.size
     codes, scale, zero = quantized_on_its_range(x)
     columns = transposed(reshaped(w, (rows, w.shape[2])), (1, 0))
     sums = matmul_integer(codes, columns, zero, reshaped(w_zero, (rows,)))
