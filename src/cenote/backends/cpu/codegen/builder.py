@@ -174,8 +174,11 @@ class Builder:
 
     def clock(self) -> Val:
         """A count that rises many times a microsecond, and that any program may read."""
-        on_x86 = self.target.arch == "x86_64"
-        return self.call(I64, "llvm.readcyclecounter" if on_x86 else "llvm.readsteadycounter")
+        if self.target.arch == "x86_64":
+            return self.call(I64, "llvm.readcyclecounter")
+        read = "i64 @llvm.read_volatile_register.i64"  # Arm's cycle counter is for the system only
+        self._declarations[f"declare {read}(metadata)"] = None
+        return self.emit(I64, f'call {read}(metadata !{{!"cntvct_el0"}})')
 
     # Control flow
 
