@@ -14,6 +14,8 @@ from cenote.backends.cpu.codegen.values import Type, Val
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = {32: 0.693359375, 64: float.fromhex("0x1.62e42feep-1")}
 _LN2_LOW = {32: math.log(2) - 0.693359375, 64: float.fromhex("0x1.a39ef35793c76p-33")}
+_NORMAL_END = 6.0  # the tail beyond it is 1e-9
+_ROUNDER = 1.5 * 2**23
 
 
 def _format(x: Val) -> tuple[Type, int, int]:
@@ -122,6 +124,33 @@ def _erf_terms(bits: int) -> tuple[float, list[float], list[float]]:
     if bits == 32:
         return end, taylor, _fit(log_tail, 1, end, 8)
     return end, taylor, _fit(scaled_tail, 1 / end, 1, 22)
+
+
+@functools.cache
+def _normal_terms() -> tuple[list[float], list[float]]:
+    """For the base-2 logarithm of the normal tail, most exact where the tail is large; for 2**r."""
+    nodes = np.cos(np.pi * (np.arange(200) + 0.5) / 200)
+    points = _NORMAL_END * (1 + nodes) / 2
+    tails = np.array([math.erfc(point / math.sqrt(2)) / 2 for point in points])
+    weights = tails * np.maximum(points, 1) + 1e-6
+    logarithm = np.polynomial.polynomial.polyfit(points, np.log2(tails), 7, w=weights)
+    power = np.polynomial.polynomial.polyfit(nodes / 2, 2 ** (nodes / 2), 5)
+    return logarithm.tolist(), power.tolist()
+
+
+def normal_share(x: Val) -> Val:
+    """The standard normal distribution function. Its error is absolute: a last place of 1."""
+    k = x.k
+    if x.type.bits == 64:
+        return k.fma(erf(x * math.sqrt(0.5)), 0.5, 0.5)
+    # Half the instructions of `erf`, which must be exact near 0 as well.
+    logarithm, power = _normal_terms()
+    exponent = polynomial(k.minimum(k.abs(x), _NORMAL_END), logarithm)
+    shifted = exponent + _ROUNDER  # its low bits are now the nearest whole number
+    fraction = polynomial(exponent - (shifted - _ROUNDER), power)
+    integer = Type("i", 32)
+    tail = (fraction.bitcast(integer) + (shifted.bitcast(integer) << 23)).bitcast(x.type.scalar)
+    return k.select(x > 0, 1 - tail, k.select(x > -_NORMAL_END, tail, 0))
 
 
 def erf(x: Val) -> Val:

@@ -88,7 +88,7 @@ def _gelu(k: Builder, op: act.Gelu, x: Val) -> Val:
     if op.approximate:  # (1 + tanh(u)) / 2 is the sigmoid of 2u
         scale = 2 * act.GELU_SCALE
         return x * fn.sigmoid(x * k.fma(x * x, scale * act.GELU_CUBIC, scale))
-    return x * k.fma(fn.erf(x * math.sqrt(0.5)), 0.5, 0.5)
+    return x * fn.normal_share(x)
 
 
 def _cast(k: Builder, op: logic.Cast, x: Val) -> Val:
@@ -177,7 +177,7 @@ EXPRESSIONS: dict[type[Elementwise], tuple[Sequence[str], int, Callable[..., Val
     act.Sigmoid: (FLOATS, 24, lambda k, op, x: fn.sigmoid(x)),
     act.Tanh: (FLOATS, 26, lambda k, op, x: fn.tanh(x)),
     act.HardSigmoid: (FLOATS, 3, _gate),
-    act.Gelu: (FLOATS, 40, _gelu),
+    act.Gelu: (FLOATS, 26, _gelu),
     quantized.Quantize: (("float32",), 14, lambda k, op, x, s, z: _saturate(k, x / s, z)),
     quantized.Requantize: (("int32",), 7, lambda k, op, x, m, z: _saturate(k, _real(x) * m, z)),
     quantized.RequantizeSum: (("int32",), 10, _requantize_sum),
