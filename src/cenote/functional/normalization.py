@@ -10,13 +10,9 @@ from cenote.backends.resident import Resident
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.functional.layouts import from_channels_last, is_channels_first, to_channels_last
 from cenote.ops.elementwise import Elementwise
-from cenote.ops.normalization import (
-    BatchNorm,
-    BatchNormTraining,
-    GroupNorm,
-    LayerNorm,
-    LocalResponseNorm,
-)
+from cenote.ops.group_norm import GroupNorm
+from cenote.ops.layer_norm import LayerNorm
+from cenote.ops.normalization import BatchNorm, BatchNormTraining, LocalResponseNorm
 from cenote.ops.random import KEY, Dropout
 from cenote.tensor import Tensor
 from cenote.tensor.arguments import integers

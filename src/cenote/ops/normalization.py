@@ -1,8 +1,7 @@
-"""Normalizations."""
+"""Moments, batch norm and local response norm."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -120,7 +119,7 @@ class BatchNormTraining(Op):
             return None  # a backend widens it first, and asks again
         moments = Moments(tuple(range(x.ndim - 1)))
         mean, variance = (value.reshape(scale.shape) for value in x.apply_all(moments))
-        reciprocal = _reciprocal_deviation(variance, self.epsilon)
+        reciprocal = reciprocal_deviation(variance, self.epsilon)
         count = moments.count(x.shape)
         pairs = zip(running, (mean, variance * (count / (count - 1))), strict=True)
         moved = [old * (1 - self.momentum) + new * self.momentum for old, new in pairs]
@@ -147,7 +146,7 @@ class BatchNormTraining(Op):
         return 7 * x.size
 
 
-def _require_vectors(op: Op, x: Spec, *vectors: Spec) -> None:
+def require_vectors(op: Op, x: Spec, *vectors: Spec) -> None:
     op.require(is_float(x.dtype), f"the input is {x.dtype}; cast it to a float dtype")
     for vector in vectors:
         op.require(
@@ -158,142 +157,8 @@ def _require_vectors(op: Op, x: Spec, *vectors: Spec) -> None:
     op.common_dtype(x, *vectors)
 
 
-def _reciprocal_deviation(variance: Term, epsilon: float) -> Term:
+def reciprocal_deviation(variance: Term, epsilon: float) -> Term:
     return 1 / (variance + epsilon).apply(Sqrt())
-
-
-@dataclass(frozen=True)
-class LayerNorm(Op):
-    """Each row of the last axis to mean 0 and variance 1, then scaled and shifted."""
-
-    epsilon: float = 1e-5
-
-    def infer(self, x: Spec, scale: Spec, bias: Spec) -> Spec:
-        _require_vectors(self, x, scale, bias)
-        return x
-
-    def reference(self, x: Array, scale: Array, bias: Array) -> Any:
-        mean, variance = Moments((x.ndim - 1,)).reference(x)
-        return BatchNorm(self.epsilon).reference(x, scale, bias, mean, variance)
-
-    def expand(self, x: Term, scale: Term, bias: Term) -> Sequence[Term] | None:
-        if compute_dtype(x.dtype) != x.dtype:
-            return None  # a backend widens it first, and asks again
-        mean, variance = x.apply_all(Moments((x.ndim - 1,)))
-        return ((x - mean) * _reciprocal_deviation(variance, self.epsilon) * scale + bias,)
-
-    def gradient(self, dy: Term, y: Term, x: Term, scale: Term, bias: Term) -> Sequence[Term]:
-        return dy.apply_all(LayerNormGrad(self.epsilon), x, scale)
-
-    def flops(self, x: Spec, *vectors: Spec) -> int:
-        return 7 * x.size
-
-
-@dataclass(frozen=True)
-class LayerNormGrad(Op):
-    """The gradients of `x`, the scale and the bias. A row's statistics are cheap to find again."""
-
-    epsilon: float = 1e-5
-
-    def infer(self, dy: Spec, x: Spec, scale: Spec) -> tuple[Spec, ...]:
-        _require_vectors(self, x, scale)
-        self.require(dy == x, f"the gradient is {dy}, and the input {x}; they must be alike")
-        return x, scale, scale
-
-    def reference(self, *inputs: Array) -> tuple[Any, ...]:
-        dy, x, scale = (array.astype(np.float64) for array in inputs)
-        mean, variance = Moments((x.ndim - 1,)).reference(x)
-        deviation, rows = np.sqrt(variance + self.epsilon), tuple(range(x.ndim - 1))
-        normal, scaled = (x - mean) / deviation, dy * scale
-        shift, slope = (
-            term.sum(-1, keepdims=True) / x.shape[-1] for term in (scaled, scaled * normal)
-        )
-        return (scaled - shift - normal * slope) / deviation, (dy * normal).sum(rows), dy.sum(rows)
-
-    def expand(self, dy: Term, x: Term, scale: Term) -> Sequence[Term] | None:
-        if compute_dtype(x.dtype) != x.dtype:
-            return None
-        last = (x.ndim - 1,)
-        mean, variance = x.apply_all(Moments(last))
-        reciprocal = _reciprocal_deviation(variance, self.epsilon)
-        normal, scaled = (x - mean) * reciprocal, dy * scale
-        shift, slope = (term.mean(last) for term in [scaled, scaled * normal])
-        d_scale, d_bias = (term.sum_to(scale.shape) for term in [dy * normal, dy])
-        return (scaled - shift - normal * slope) * reciprocal, d_scale, d_bias
-
-    def flops(self, dy: Spec, *others: Spec) -> int:
-        return 15 * dy.size
-
-
-@dataclass(frozen=True)
-class GroupNorm(Op):
-    """Each group of an image's channels, which are last, to mean 0 and variance 1, then scaled.
-
-    The results are `y`, and each group's mean and variance as (N, groups). Only `y` has a gradient.
-    All the work on the large tensor is by channel, so it runs on whole vectors whatever the groups.
-    """
-
-    groups: int
-    epsilon: float = 1e-5
-
-    def infer(self, x: Spec, scale: Spec, bias: Spec) -> tuple[Spec, ...]:
-        _require_vectors(self, x, scale, bias)
-        self.require(x.ndim > 1, f"the input has shape {x.shape}; it needs a batch and channels")
-        self.require(
-            x.shape[-1] % self.groups == 0,
-            f"num_groups={self.groups} does not divide the {x.shape[-1]} channels on the last "
-            f"axis of shape {x.shape}; use a divisor",
-        )
-        return x, *[Spec((x.shape[0], self.groups), x.dtype)] * 2
-
-    def reference(self, x: Array, scale: Array, bias: Array) -> tuple[Any, ...]:
-        batch, *sizes, channels = x.shape
-        grouped = x.reshape(batch, math.prod(sizes), self.groups, channels // self.groups)
-        mean, variance = Moments((1, 3)).reference(grouped)
-        normal = ((grouped - mean) / np.sqrt(variance + self.epsilon)).reshape(x.shape)
-        y = normal * scale.astype(np.float64) + bias.astype(np.float64)
-        return y, mean.reshape(batch, self.groups), variance.reshape(batch, self.groups)
-
-    def _grouped(self, by_channel: Term) -> Term:
-        batch, *_, channels = by_channel.shape
-        return by_channel.reshape((batch, self.groups, channels // self.groups))
-
-    def _by_channel(self, by_group: Term, x: Term) -> Term:
-        batch, *sizes, channels = x.shape
-        repeated = by_group.reshape((batch, self.groups, 1))
-        repeated = repeated.broadcast_to((batch, self.groups, channels // self.groups))
-        return repeated.reshape((batch, *[1] * len(sizes), channels))
-
-    def expand(self, x: Term, scale: Term, bias: Term) -> Sequence[Term] | None:
-        if compute_dtype(x.dtype) != x.dtype:
-            return None
-        means, variances = map(self._grouped, x.apply_all(Moments(tuple(range(1, x.ndim - 1)))))
-        mean, variance = means, variances
-        if self.groups < x.shape[-1]:
-            mean, between = means.apply_all(Moments((2,)))
-            variance = variances.mean([2]) + between
-        factor = self._by_channel(_reciprocal_deviation(variance, self.epsilon), x) * scale
-        y = (x - self._by_channel(mean, x)) * factor + bias
-        return y, *(moment.reshape(moment.shape[:2]) for moment in (mean, variance))
-
-    def gradient(
-        self, dys: Sequence[Term], ys: Sequence[Term], x: Term, scale: Term, bias: Term
-    ) -> Sequence[Term]:
-        dy, axes = dys[0], range(1, x.ndim - 1)
-        mean = self._by_channel(ys[1], x)
-        reciprocal = self._by_channel(_reciprocal_deviation(ys[2], self.epsilon), x)
-        terms = (dy, dy * (x - mean))
-        plain, weighted = (term.sum(axes) for term in terms)  # in a row, so they share a pass
-        weighted, share = weighted * reciprocal, -1 / max(math.prod(x.shape[1:-1]), 1)
-        offset, slope = (
-            self._by_channel(self._grouped(total * scale).mean([2]), x) * reciprocal * share
-            for total in (plain, weighted)
-        )
-        dx = dy * (scale * reciprocal) + ((x - mean) * (slope * reciprocal) + offset)
-        return dx, weighted.sum_to(scale.shape), plain.sum_to(bias.shape)
-
-    def flops(self, x: Spec, *vectors: Spec) -> int:
-        return 7 * x.size
 
 
 @dataclass(frozen=True)

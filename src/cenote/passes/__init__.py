@@ -4,16 +4,18 @@ from collections.abc import Callable
 
 from cenote.graph import Graph, Node
 from cenote.passes.affine import fold_affine
+from cenote.passes.attention import find_attention
 from cenote.passes.constants import fold_constants
 from cenote.passes.exactness import mark_strict
 from cenote.passes.expansion import expand
 from cenote.passes.fusion import fuse
 from cenote.passes.layout import sink_transposes
+from cenote.passes.norms import fit_norms
 from cenote.passes.patterns import recognize
 from cenote.passes.pooling_first import pool_first
 from cenote.passes.subpixel import to_subpixels
 
-__all__ = ["fuse", "mark_strict", "simplify", "to_subpixels"]
+__all__ = ["find_attention", "fit_norms", "fuse", "mark_strict", "simplify", "to_subpixels"]
 
 
 def simplify(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:

@@ -5,6 +5,7 @@ transposes. This pass lets every transpose sink through the ops that can work in
 until it meets its inverse and both vanish.
 """
 
+import math
 from collections.abc import Sequence
 
 from cenote.graph import Constant, Graph, Node, Value, apply_all, rewrite
@@ -23,7 +24,7 @@ def sink_transposes(graph: Graph) -> Graph:
             earlier = value.node.op.order
             value, order = value.node.inputs[0], tuple(earlier[axis] for axis in order)
         if (value, order) not in made:
-            made[value, order] = transposed(value, order)
+            made[value, order] = _moved_back(value, order) or transposed(value, order)
         return made[value, order]
 
     def rule(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
@@ -42,6 +43,31 @@ def sink_transposes(graph: Graph) -> Graph:
         return [transpose(y, order) for y in apply_all(moved, *operands)]
 
     return rewrite(graph, rule)
+
+
+def _moved_back(value: Value, order: Order) -> Value | None:
+    """A plain reshape, if `order` undoes a transpose whose axes have only been merged since.
+
+    That is how a transformer's tokens come from a convolution: (N, C, H × W), then transposed.
+    """
+    moved = value.node.inputs[0].node if value.node and isinstance(value.node.op, Reshape) else None
+    if moved is None or not isinstance(moved.op, Transpose) or not value.spec.size:
+        return None
+    source, merged = moved.inputs[0], []
+    axes = [axis for axis in moved.op.order if source.shape[axis] != 1]
+    for size in value.shape:
+        counts = range(len(axes) + 1)
+        count = next(
+            (n for n in counts if math.prod(source.shape[a] for a in axes[:n]) == size), None
+        )
+        if count is None:
+            return None
+        merged.append(axes[:count])
+        del axes[:count]
+    found = [axis for place in order for axis in merged[place]]
+    return (
+        _reshape(source, tuple(value.shape[i] for i in order)) if found == sorted(found) else None
+    )
 
 
 def _enlarges_an_output(graph: Graph, node: Node) -> bool:

@@ -21,7 +21,8 @@ from cenote.support.limits import enough_memory
 
 def lower(graph: Graph, threads: int, weights: WeightStore, precision: str = "float32") -> Lowering:
     graph = passes.to_subpixels(passes.mark_strict(graph, everywhere=precision == "strict"))
-    graph = passes.simplify(graph, lambda node: not registry.lacking("cpu", node))
+    graph = passes.find_attention(graph)
+    graph = passes.fit_norms(passes.simplify(graph, lambda node: not registry.lacking("cpu", node)))
     registry.require_support(graph, "cpu")
     target = current_target()
     graph = form_chains(passes.fuse(graph), target, threads)

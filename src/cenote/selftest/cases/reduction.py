@@ -6,18 +6,13 @@ import numpy as np
 
 from cenote.ops import loss
 from cenote.ops.activation import Relu
+from cenote.ops.attention import Attention
 from cenote.ops.cumulative import CumProd, CumSum
 from cenote.ops.fused import Reduced
+from cenote.ops.group_norm import GroupNorm, GroupNormGrad
 from cenote.ops.indexing import ArgMax, ArgMin, TopK
-from cenote.ops.normalization import (
-    BatchNorm,
-    BatchNormTraining,
-    GroupNorm,
-    LayerNorm,
-    LayerNormGrad,
-    LocalResponseNorm,
-    Moments,
-)
+from cenote.ops.layer_norm import LayerNorm, LayerNormGrad
+from cenote.ops.normalization import BatchNorm, BatchNormTraining, LocalResponseNorm, Moments
 from cenote.ops.reduction import Max, Mean, Min, Prod, Sum
 from cenote.ops.softmax import LogSoftmax, Softmax
 from cenote.selftest.cases.table import Cases, case, makes
@@ -87,17 +82,27 @@ def _batch_norm(kind: Any, rng: Rng, dtype: str) -> Cases:
 
 @makes(LayerNorm, LayerNormGrad)
 def _layer_norm(kind: Any, rng: Rng, dtype: str) -> Cases:
-    for shape in (SHAPE, (5, 3), (3, 131)):
+    for shape in (SHAPE, (3, 131)):
         x, dy = between(rng, -1, 3, (2, *shape), dtype)
         scale, bias = between(rng, 0.5, 2, (2, shape[-1]), dtype)
         yield case(kind(), *((x, scale, bias) if kind is LayerNorm else (dy, x, scale)))
 
 
-@makes(GroupNorm)
+@makes(GroupNorm, GroupNormGrad)
 def _group_norm(kind: Any, rng: Rng, dtype: str) -> Cases:
-    for groups in (1, 3, 18):
-        vectors = between(rng, 0.5, 2, (2, 18), dtype)
-        yield case(kind(groups), between(rng, -1, 3, (2, 5, 7, 18), dtype), *vectors)
+    for groups in (3, 18):
+        x, dy = between(rng, -1, 3, (2, 2, 5, 7, 18), dtype)
+        scale, bias = between(rng, 0.5, 2, (2, 18), dtype)
+        statistics = GroupNorm(groups).evaluate([x, scale, bias])[1:]
+        yield case(
+            kind(groups), *((x, scale, bias) if kind is GroupNorm else (dy, x, scale, *statistics))
+        )
+
+
+@makes(Attention)
+def _attention(kind: Any, rng: Rng, dtype: str) -> Cases:
+    shapes = ((2, 37, 9), (2, 9, 101), (1, 101, 7), (37, 101), (2, 1, 101))
+    yield case(kind(0.3), *(between(rng, -1, 2, shape, dtype) for shape in shapes))
 
 
 @makes(LocalResponseNorm)

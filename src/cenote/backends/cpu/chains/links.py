@@ -11,6 +11,7 @@ from cenote.ops import Op
 from cenote.ops.convolution import Conv
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import Formula, parts_of
+from cenote.ops.layer_norm import LayerNorm
 from cenote.ops.pooling import AvgPool, MaxPool, Pool
 from cenote.ops.quantized import ConvInteger, Lookup
 from cenote.window import Axis
@@ -49,7 +50,11 @@ def with_rows(op: Any, axis: Axis) -> Any:
 def weights_of(op: Op, inputs: Sequence[T]) -> Sequence[T]:
     """The operands after the first that are not images, whatever their shape."""
     head, operands, _, _ = parts_of(op, inputs)
-    return operands[1:] if head is not op or isinstance(op, Conv | ConvInteger | Lookup) else ()
+    return (
+        operands[1:]
+        if head is not op or isinstance(op, Conv | ConvInteger | Lookup | LayerNorm)
+        else ()
+    )
 
 
 def can_link(node: Node) -> bool:
@@ -61,4 +66,4 @@ def can_link(node: Node) -> bool:
     if isinstance(op, Conv) or (isinstance(op, MaxPool | AvgPool) and op.axes == (1, 2)):
         axis = row_axis(op)  # every band must meet the input
         return axis is not None and inner_cuts(axis) == range(1, axis.length) and axis.before >= 0
-    return isinstance(op, Elementwise | Formula | Lookup)
+    return isinstance(op, Elementwise | Formula | Lookup | LayerNorm)

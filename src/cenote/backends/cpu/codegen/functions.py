@@ -57,6 +57,14 @@ def exp(x: Val) -> Val:
     return (excess + 1) * _two_to(half) * _two_to(n - half)
 
 
+def exp_of_negative(x: Val) -> Val:
+    """For `x <= 0`. It gives 0 short of the subnormals, which are slow in what follows."""
+    limit = -80 if x.type.bits == 32 else -700
+    n, excess = _reduce(x.k.maximum(limit, x))
+    scale = _two_to(n)
+    return x.k.select(x < limit, 0.0, x.k.fma(scale, excess, scale))
+
+
 def expm1(x: Val) -> Val:
     """For `x <= 40`, beyond which callers have no use for it."""
     n, excess = _reduce(_clamp(x, -40, 40))

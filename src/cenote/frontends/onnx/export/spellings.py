@@ -12,6 +12,7 @@ from cenote.frontends.onnx.export.native import native, native_all
 from cenote.graph import Constant
 from cenote.ops import Op, Term, activation, arithmetic, indexing, logic, movement, reduction
 from cenote.ops.cumulative import CumSum
+from cenote.ops.layer_norm import LayerNorm
 from cenote.ops.linear import MatMul
 from cenote.ops.normalization import Moments
 from cenote.ops.quantized import Dequantize, Quantize
@@ -116,6 +117,8 @@ def _single(op: Op, y: Spec, x: Term, *others: Term) -> Term | None:
             return native("GlobalAveragePool", y, x)  # which runtimes have in integers too
         case reduction.Reduction() if type(op) in _REDUCTIONS:
             return native(f"Reduce{name}", y, x, int64(op.axes)) if op.axes else x
+        case LayerNorm():
+            return native("LayerNormalization", y, x, *others, axis=-1, epsilon=float(op.epsilon))
         case Resize():
             return _resize(op, y, x)
     return None
