@@ -58,3 +58,9 @@ def test_stages_are_numbered_and_checked(tmp_path):
     assert [row[0] for row in rows if "non_zero" in row or "mul" in row] == ["1", "2"]
     assert rows[-1][:2] == ["2", "stages"]
     assert "agrees with the reference" in invoke("check", path).stdout
+
+
+@pytest.mark.parametrize("precision", ["float32", "strict"])
+def test_the_precision_reaches_the_plan(precision):
+    result = invoke("inspect", "resnet18", "--threads", 1, "--precision", precision)
+    assert ("winograd" in result.stdout) == (precision == "float32")

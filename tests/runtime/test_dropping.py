@@ -32,6 +32,7 @@ def from_a_file(path):
 def test_nothing_large_is_left(make, tmp_path, monkeypatch):
     def use():
         model, x = make(path)
+        assert "conv" in str(model.plan_for(x))
         assert np.isfinite(model(x)).all()
 
     text = "g (float[N,256,6,6] x) => (float[] y) { a = Conv(x, w) \n y = Relu(a) }"

@@ -51,6 +51,7 @@ def classify(
     ] = None,
     device: options.Device = "cpu",
     threads: options.Threads = None,
+    precision: options.Precision = "float32",
 ) -> None:
     """Name what is in photos."""
     from cenote.backends.devices import check_placement
@@ -67,9 +68,10 @@ def classify(
     if not photos:
         raise typer.Exit(1)
     names = read_labels(labels) if labels else None
-    check_placement(device if scheduler is None else "cpu", threads)  # workers have their own
+    is_here = scheduler is None  # workers have their own devices
+    check_placement(device if is_here else "cpu", threads, precision if is_here else "float32")
     classifier = Classifier(
-        read_source(model, weights or "pretrained", device), names, device, threads
+        read_source(model, weights or "pretrained", device), names, device, threads, precision
     )
     if classifier.guesses_preprocessing:
         note(f"{model} has no 'mean' and 'std' in its metadata; using ImageNet's")

@@ -46,9 +46,10 @@ class Classifier:
         labels: Sequence[str] | None = None,
         device: str = "cpu",
         threads: int | None = None,
+        precision: str = "float32",
     ) -> None:
         self._source, self._input = source, ImageInput(source)
-        self._device, self._threads = device, threads
+        self._device, self._threads, self._precision = device, threads, precision
         if labels is None and "labels" in source.metadata:
             labels = parse_labels(source.metadata["labels"])
         self._labels = labels
@@ -58,7 +59,7 @@ class Classifier:
         """Compiled once the first photos are shrunk: a phone's takes 100 MB until then."""
         with _compiling:
             if threads not in self._models:
-                self._models[threads] = Model(self._source, self._device, threads)
+                self._models[threads] = Model(self._source, self._device, threads, self._precision)
         return self._models[threads]
 
     @property

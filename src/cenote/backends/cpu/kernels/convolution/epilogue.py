@@ -20,6 +20,7 @@ Reach = Literal["scalar", "channel", "pixel"]
 
 # A costlier formula is written once, in a loop over the tile, and not once for each register.
 UNROLLED_COST = 12
+LINE_BYTES = 64
 
 
 def _joined(pieces: list[tuple[Val, int]]) -> list[tuple[Val, int]]:
@@ -49,6 +50,18 @@ class Epilogue(NamedTuple):
         self, k: KernelBuilder, channel: Val, lanes: int, counts: Sequence[int]
     ) -> list[Val | None]:
         return [self.bias(k, channel + v * lanes, lanes, count) for v, count in enumerate(counts)]
+
+    def prefetch(self, k: KernelBuilder, pixels: Sequence[Val], channel: Val, count: int) -> None:
+        """Ask for the lines that `count` channels of these pixels will read and write.
+
+        A block touches only a part of each row, a pattern that the processor does not foresee.
+        """
+        operands = zip(self.reaches, k["operands"], k["pitches"], strict=True)
+        arrays = [(start, pitch) for reach, start, pitch in operands if reach == "pixel"]
+        for start, pitch in [*arrays, (k["y"], k["y_pitch"])]:
+            for row in (start + (pixel * pitch + channel) for pixel in pixels):
+                for offset in range(0, count, LINE_BYTES // start.dtype.itemsize):
+                    (row + offset).prefetch()
 
     def store(self, k: KernelBuilder, total: Val, pixel: Val, channel: Val, count: Count) -> None:
         """Finish one vector. `pixel` counts rows of the whole result."""

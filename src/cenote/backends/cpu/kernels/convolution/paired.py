@@ -63,6 +63,8 @@ class Paired(Kernel):
             for counts in tile.blocks(k, (block + 1).eq(k["blocks"])):
                 with k.loop(0, count, tile.pixels, nonempty=True) as first:
                     starts = [rows + (first + p) * pitch for p in range(tile.pixels)]
+                    pixels = [places[first + p] for p in range(tile.pixels)]
+                    self.epilogue.prefetch(k, pixels, channel, len(counts) * tile.lanes)
                     sums = pairs.multiply_rows(
                         k, tile, len(counts), starts, pitch, panel, outputs, k["depth"], ahead
                     )
