@@ -1,5 +1,6 @@
 """Eager tensors, reverse-mode autograd, and tracing to a graph."""
 
+import importlib
 import sys
 from types import ModuleType
 from typing import NoReturn
@@ -15,6 +16,9 @@ class _Package(ModuleType):
     def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
         """This package has the name of PyTorch's commonest function."""
         raise TypeError("cenote.tensor is no function; use cenote.Tensor(data)")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return importlib.import_module, (__name__,)  # as cloudpickle does for a plain module
 
 
 sys.modules[__name__].__class__ = _Package
