@@ -31,8 +31,8 @@ __all__ += containers.__all__
 __all__ += convolution.__all__
 __all__ += losses.__all__
 __all__ += normalization.__all__
-__all__ += pooling.__all__
 __all__ += upsampling.__all__
 
 if not TYPE_CHECKING:
+    __all__ += pooling.__all__
     __getattr__ = hinting(__name__, NN)

@@ -4,7 +4,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from cenote.functional import pooling
 from cenote.functional.pooling.adaptive import OutputSize
@@ -12,39 +12,6 @@ from cenote.nn.module import Module
 from cenote.ops.arithmetic import Abs
 from cenote.tensor.dispatch import apply
 from cenote.window import Padding, PerAxis, make_window
-
-__all__ = [
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3d",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "GlobalAvgPool1d",
-    "GlobalAvgPool2d",
-    "GlobalAvgPool3d",
-    "GlobalMaxPool1d",
-    "GlobalMaxPool2d",
-    "GlobalMaxPool3d",
-    "LPPool1d",
-    "LPPool2d",
-    "LPPool3d",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-    "MaxUnpool1d",
-    "MaxUnpool2d",
-    "MaxUnpool3d",
-    "MinPool1d",
-    "MinPool2d",
-    "MinPool3d",
-    "SumPool1d",
-    "SumPool2d",
-    "SumPool3d",
-]
 
 
 class _Pooling(Module):
@@ -368,3 +335,7 @@ class GlobalMaxPool3d(_GlobalPool):
     """`global_max_pool` over (D, H, W, C), with or without a batch axis in front."""
 
     _function = staticmethod(pooling.global_max_pool3d)
+
+
+if not TYPE_CHECKING:  # which finds them as the public names that are defined here
+    __all__ = [name for name in dir() if name.endswith(("1d", "2d", "3d"))]

@@ -1,0 +1,12 @@
+from cenote.optim.algorithms import SGD as SGD
+from cenote.optim.algorithms import Adam as Adam
+from cenote.optim.algorithms import AdamW as AdamW
+from cenote.optim.clipping import clip_grad_norm_ as clip_grad_norm_
+from cenote.optim.clipping import clip_grad_value_ as clip_grad_value_
+from cenote.optim.optimizer import Optimizer as Optimizer
+from cenote.optim.schedules import CosineAnnealingLR as CosineAnnealingLR
+from cenote.optim.schedules import MultiStepLR as MultiStepLR
+from cenote.optim.schedules import OneCycleLR as OneCycleLR
+from cenote.optim.schedules import ReduceLROnPlateau as ReduceLROnPlateau
+from cenote.optim.schedules import Schedule as Schedule
+from cenote.optim.schedules import StepLR as StepLR
