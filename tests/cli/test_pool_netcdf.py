@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import netCDF4
+import ngff_zarr
 import numpy as np
 import pytest
 import xarray as xr
@@ -59,6 +60,14 @@ def test_names_counts_and_marks_go_through_a_pyramid(air):
         stored = zarr.open_array(f"out.zarr/{level}")
         np.testing.assert_array_equal(stored[...], air.fillna(-9999).astype("int16"), strict=True)
         assert stored.attrs["_FillValue"] == -9999
+
+
+def test_a_grid_becomes_an_image_with_the_axes_that_viewers_know(air):
+    air.transpose("lon", "time", "lat").to_netcdf("in.nc")
+    assert "axis names ['lat', 'lon', 'time']" in pool("in.nc out.ome.zarr --levels 1")
+    half = ngff_zarr.from_ngff_zarr("out.ome.zarr", validate=True).images[1]
+    assert (half.scale, half.translation["x"]) == ({"t": 1, "y": 2, "x": 2}, 0.5)
+    np.testing.assert_allclose(half.data, air.coarsen(lat=2, lon=2, boundary="trim").mean())
 
 
 def test_groups_unsigned_bytes_and_cells_never_written(tmp_path):

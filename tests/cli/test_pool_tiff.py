@@ -46,7 +46,7 @@ def test_every_layout_keeps_its_bands_and_its_kind(shape, axes, options):
     "dtype", ["bool", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
 )
 def test_every_dtype_is_kept(dtype):
-    tifffile.imwrite("in.tif", x := noise((9, 11), dtype), **GREY)
+    tifffile.imwrite("in.tif", x := noise((9, 11), dtype))
     assert not pool("in.tif out.tif --max --kernel 1")
     assert_same(tifffile.imread("out.tif"), x)
 
@@ -57,6 +57,17 @@ def test_public_samples_read_as_tifffile_reads_them(name):
     Path("in.tif").write_bytes(path.read_bytes())
     pool("in.tif out.npy --max --kernel 1")
     assert_same(np.load("out.npy"), tifffile.imread(path))
+
+
+def test_bands_that_tifffile_saved_as_pages_are_bands():
+    tifffile.imwrite("in.tif", x := noise((8, 8, 2)))
+    pool("in.tif out.tif --avg --kernel 2")
+    assert_same(tifffile.imread("out.tif"), halved(x, (0, 1)))
+
+
+def test_a_dtype_that_ome_lacks_is_refused(tmp_path):
+    np.save("in.npy", noise((8, 8), "int64"))
+    assert "int64" in refusal("in.npy out.ome.tif --max --kernel 2", tmp_path)
 
 
 def test_only_the_tiles_under_a_box_are_read():

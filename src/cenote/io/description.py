@@ -8,6 +8,8 @@ from cenote.errors import ArgumentError
 SPACE, TIME, CHANNEL = "space", "time", "channel"
 TIFF, OME_ZARR = "TIFF", "OME-Zarr"
 PLACEMENTS = GEO_TAGS, COORDINATES = "GeoTIFF placement", "coordinates"
+# An unnamed last axis no longer than this is a pixel's colours.
+MAX_SAMPLES = 4
 
 # OME-Zarr's names for units, and for those of length their size.
 METRES = {

@@ -12,6 +12,8 @@ from cenote.io.extras import require
 KEEPS = ("pixel size", "origin", "no-data mark", "channel names")
 
 _RANKS = {TIME: 0, SPACE: 2}
+_PLANE = {"y": 1, "lat": 1, "latitude": 1, "x": 2, "lon": 2, "longitude": 2}
+_LETTERS = {TIME: "t", CHANNEL: "c"}
 _COLOURS = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")
 
 
@@ -62,9 +64,22 @@ def levels_of(metadata: Mapping[str, Any], name: str) -> dict[str, Description]:
 
 
 def axis_order(description: Description) -> list[int]:
-    """The format has time first and space last."""
-    kinds = [dimension.kind for dimension in description.dimensions]
-    return sorted(range(len(kinds)), key=lambda index: _RANKS.get(kinds[index], 1))
+    """The format has time first and space last, as z, y and x."""
+    keys = [
+        (_RANKS.get(x.kind, 1), _PLANE.get(x.name.casefold(), 0)) for x in description.dimensions
+    ]
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def axis_names(description: Description) -> list[str]:
+    """In the format's order. Viewers know the axes only by these letters."""
+    dimensions = [description.dimensions[index] for index in axis_order(description)]
+    space = list("zyx")
+    names = [
+        space.pop() if x.kind == SPACE and space else _LETTERS.get(x.kind, x.name)
+        for x in dimensions[::-1]
+    ]
+    return names[::-1]
 
 
 def attributes(
@@ -75,7 +90,10 @@ def attributes(
     ordered = [[level.dimensions[index] for index in order] for level in levels]
     image = {
         "name": native.pop("name", None) or "image",
-        "axes": [{"name": x.name, "type": x.kind, "unit": x.unit} for x in ordered[0]],
+        "axes": [
+            {"name": name, "type": x.kind, "unit": x.unit}
+            for name, x in zip(axis_names(levels[0]), ordered[0], strict=True)
+        ],
         "datasets": [
             {
                 "path": str(number),
@@ -95,6 +113,11 @@ def attributes(
             f"OME-Zarr cannot hold the axes {levels[0].names} ({_first_problem(error)}); "
             "use a plain .zarr"
         ) from error
+    if sum(x.kind not in _RANKS for x in ordered[0]) > 1:
+        raise FileError(
+            f"OME-Zarr cannot hold the axes {levels[0].names}, as it has only one besides time "
+            "and space; use a plain .zarr"
+        )
     if "image-label" in native:  # its source was a path from where it lay
         native["image-label"] = {k: v for k, v in native["image-label"].items() if k != "source"}
     if brightest and "omero" not in native:

@@ -13,7 +13,7 @@ import numpy as np
 
 from cenote.errors import CenoteError, FileError
 from cenote.io import netcdf, ome
-from cenote.io.description import CHANNEL, SPACE, Description
+from cenote.io.description import CHANNEL, OME_ZARR, SPACE, Description
 from cenote.io.extras import require
 from cenote.io.packing import Packing, attributes_of
 from cenote.io.volume import Level, Volume
@@ -100,7 +100,7 @@ def creating(path: Path, levels: Sequence[Level], is_pyramid: bool) -> Iterator[
 @contextlib.contextmanager
 def creating_ome(path: Path, levels: Sequence[Level]) -> Iterator[list[Volume]]:
     """Yield an OME-Zarr image's levels, with their axes in the order that `levels` has."""
-    zarr, descriptions = _zarr(), [level.description for level in levels]
+    zarr, descriptions = require("zarr", OME_ZARR), [level.description for level in levels]
     order = ome.axis_order(descriptions[0])
     with _drafting(path) as (draft, version):
         attributes = ome.attributes(descriptions, version) | {_PYRAMID: True}
@@ -108,7 +108,7 @@ def creating_ome(path: Path, levels: Sequence[Level]) -> Iterator[list[Volume]]:
         # What OME's own converter uses. Shuffling the bytes makes a camera's noise cheap to skip.
         options: dict[str, Any] = {
             "compressors": zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
-            "dimension_names": [descriptions[0].names[index] for index in order],
+            "dimension_names": ome.axis_names(descriptions[0]),
         }
         if version == 2:
             options = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}

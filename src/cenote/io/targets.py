@@ -11,7 +11,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.io import ome, pixels, stores, volumes
-from cenote.io.description import CHANNEL, OME_ZARR, SPACE, TIFF, Description
+from cenote.io.description import CHANNEL, MAX_SAMPLES, OME_ZARR, SPACE, TIFF, Description
 from cenote.io.images import HEIF_SUFFIXES
 from cenote.io.volume import Level, Volume, in_memory, mapped, reserve, whole
 from cenote.spec import Array, Shape, Spec
@@ -19,7 +19,6 @@ from cenote.support.files import replacing, require_writable
 
 # A viewer fetches whole chunks, so they are of about a million cells.
 _VIEWER_CHUNKS = {2: (1024, 1024), 3: (64, 128, 128)}
-_MAX_SAMPLES = 4
 
 
 class Target(NamedTuple):
@@ -73,7 +72,7 @@ class Target(NamedTuple):
         if description.dimensions or not self.is_image or not 2 <= len(shape) <= 5:
             return description
         if len(shape) == 3 and (
-            self.kind == "image" or (self.kind == "tiff" and shape[-1] <= _MAX_SAMPLES)
+            self.kind == "image" or (self.kind == "tiff" and shape[-1] <= MAX_SAMPLES)
         ):
             return description.named("yxc")
         return description.named("tczyx"[-len(shape) :])
@@ -152,7 +151,12 @@ class Target(NamedTuple):
             is_keyed = self.path.suffix.lower() == ".png" and spec.ndim == 2
             kept = ["colour profile", "palette", *["no-data mark"] * is_keyed]
         kept += [name for name, keeper in description.others.items() if own and keeper == own]
-        return [name for name in description.contents() if name not in kept]
+        lost = [name for name in description.contents() if name not in kept]
+        if self.kind == "ome" and (
+            old := sorted({*description.names} - {*ome.axis_names(description)})
+        ):
+            lost.append(f"axis names {old}")
+        return lost
 
 
 def _as_picture(x: Array, description: Description) -> Array:

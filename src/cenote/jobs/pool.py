@@ -9,7 +9,7 @@ from cenote.chunked.streaming import Tiling, axes_of, choose_grain
 from cenote.errors import ArgumentError
 from cenote.functional.pooling.arguments import entries, pooled_axes, sliding
 from cenote.functional.pooling.missing import Rules, pool_present
-from cenote.io.description import CHANNEL, SPACE, Description, numbered
+from cenote.io.description import CHANNEL, MAX_SAMPLES, SPACE, Description, numbered
 from cenote.io.targets import Target
 from cenote.io.volume import Level
 from cenote.io.volumes import kind_of, open_volume, split
@@ -144,7 +144,7 @@ def _pooled(description: Description, axes: list[Axis]) -> Description:
 
 def _refuse_colours(source: Path, target: Target, description: Description, shape: Shape) -> None:
     has_picture = {kind_of(split(source)[0]), target.kind} & {"image", "tiff"}
-    if has_picture and description.names == [*"yxc"] and 1 < shape[-1] <= 4:
+    if has_picture and description.names == [*"yxc"] and 1 < shape[-1] <= MAX_SAMPLES:
         raise ArgumentError(
             f"--mode would vote on each channel of {source} apart, and invent colours; "
             "save the labels as a greyscale or palette image, .npy or Zarr"

@@ -10,6 +10,7 @@ import numpy as np
 from cenote.io.description import (
     CHANNEL,
     GEO_TAGS,
+    MAX_SAMPLES,
     SPACE,
     TIFF,
     TIME,
@@ -27,6 +28,8 @@ GREY, RGB, PALETTE, YCBCR = 1, 2, 3, 6
 _KINDS = {"T": TIME, "C": CHANNEL, "S": CHANNEL, "Z": SPACE, "Y": SPACE, "X": SPACE}
 _IMAGEJ_DISPLAY = ("mode", "LUTs", "Ranges", "min", "max")
 _IMAGEJ_OTHERS = ("Info", "Labels", "Overlays", "ROI", "Properties")
+_OME_OTHERS = {"AcquisitionDate", "Description", "Experimenter", "Instrument", "Plane", "Plate"}
+_OME_OTHERS |= {"ROI", "StageLabel", "StructuredAnnotations"}
 _TEXT_TAGS = ("ImageDescription", "Artist", "Copyright", "DateTime", "Make", "Model")
 _RATIONAL_POLYNOMIALS = 50844
 
@@ -59,13 +62,15 @@ def describe(file: Any, series: Any, number: int) -> tuple[Description, Packing]
         sizes = {x: (abs(size), None) for x, size in zip("XY", tags[geo.SCALE], strict=False)}
     others: dict[str, str | None] = {}
     if series.kind == "ome":
-        ome_sizes, names = _from_ome(file.ome_metadata, number)
+        root = ElementTree.fromstring(file.ome_metadata)
+        ome_sizes, names = _from_ome(root.findall("{*}Image/{*}Pixels")[number])
         sizes |= ome_sizes
-        others["other OME-XML"] = None
+        if rest := sorted({node.tag.rpartition("}")[2] for node in root.iter()} & _OME_OTHERS):
+            others[f"OME-XML {rest}"] = None
     if geo_tags.keys() - {geo.GDAL_METADATA}:
         others[GEO_TAGS] = TIFF
     if geo.GDAL_METADATA in tags:
-        others["GDAL metadata, with any scale and offset"] = TIFF
+        others["GDAL metadata (such as band scales)"] = TIFF
     own = series.kind in ("shaped", "imagej", "ome")  # their description is read, not dropped
     lost = [name for name in _TEXT_TAGS[own:] if name in page.tags]
     lost += [key for key in _IMAGEJ_OTHERS if key in imagej]
@@ -106,6 +111,12 @@ def _letters(series: Any) -> str:
     axes: str = series.axes
     if axes.endswith("XQ") and "S" not in axes:
         axes = axes[:-1] + "S"
+    if (
+        axes == "QYX"
+        and series.kind == "shaped"
+        and series.shape[2] <= MAX_SAMPLES < series.shape[1]
+    ):
+        axes = "YXS"  # an array of a few bands that tifffile was not told of
     unused = [letter for letter in "TCZ" if letter not in axes]
     return "".join(unused.pop() if x in "QI" and unused else x for x in axes[::-1])[::-1]
 
@@ -128,8 +139,7 @@ def _is_size(value: Any) -> bool:
     return isinstance(value, int | float) and 0 < abs(value) < math.inf
 
 
-def _from_ome(xml: str, number: int) -> tuple[dict[str, tuple[float, str | None]], Any]:
-    pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[number]
+def _from_ome(pixels: ElementTree.Element) -> tuple[dict[str, tuple[float, str | None]], Any]:
     keys = {**{letter: f"PhysicalSize{letter}" for letter in "XYZ"}, "T": "TimeIncrement"}
     sizes = {
         letter: (abs(size), unit_named(pixels.get(f"{key}Unit", "s" if letter == "T" else "µm")))

@@ -8,6 +8,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ _SERIOUS = re.compile(
     r"series|page offset|offset to|tag list|circular|missing|incorrect Strip|no pages|incompletely"
     r"|TiffTag (270|320|33550|33922|34264|3473[567]|42113) .*invalid value offset"
 )
-_PREMULTIPLIED, _ORIENTATION = 1, 274
+_WHITE_IS_ZERO, _PREMULTIPLIED, _ORIENTATION = 0, 1, 274
 
 
 def open_series(path: Path, member: str | None, as_labels: bool) -> Volume:
@@ -54,8 +55,9 @@ def open_series(path: Path, member: str | None, as_labels: bool) -> Volume:
                 )
         if lacks_codec:
             raise UnsupportedError(
-                f"{path} is compressed as {getattr(page.compression, 'name', page.compression)}, "
-                "which needs imagecodecs; install it with: pip install 'cenote[volumes]'"
+                f"{path} has {page.bitspersample}-bit samples and the compression "
+                f"{getattr(page.compression, 'name', page.compression)}, which needs "
+                "imagecodecs; install it with: pip install 'cenote[volumes]'"
             )
     if count > 1 and member is None:
         warnings.warn(
@@ -88,6 +90,8 @@ def _faults() -> Iterator[list[str]]:
 
 def _has_codecs(page: Any) -> bool:
     known = tifffile.TIFF
+    if page.bitspersample not in (1, 8, 16, 32, 64, 128) and not find_spec("imagecodecs"):
+        return False
     return page.compression in known.DECOMPRESSORS and page.predictor in known.UNPREDICTORS
 
 
@@ -96,6 +100,8 @@ def _is_picture(page: Any, as_labels: bool) -> bool:
     if page.bitspersample > 8 or page.sampleformat != 1:
         return False
     plain = metadata.GREY, metadata.RGB, metadata.YCBCR, *([metadata.PALETTE] * as_labels)
+    if page.is_shaped and page.photometric == _WHITE_IS_ZERO:
+        return False  # how tifffile saves a mask
     is_turned = page.tags.valueof(_ORIENTATION, 1) != 1
     return page.photometric not in plain or is_turned or _PREMULTIPLIED in page.extrasamples
 

@@ -40,7 +40,7 @@ def creating(draft: Path, name: Path, spec: Spec, description: Description) -> I
     def write(**pixels: Any) -> Any:
         try:
             return tifffile.imwrite(draft, **pixels, **options)
-        except ValueError as error:
+        except (ValueError, tifffile.OmeXmlError) as error:
             raise FileError(
                 f"cannot write {name}: TIFF cannot hold {spec} with axes "
                 f"{options['metadata']['axes']} ({error}); use .npy or .zarr"
@@ -74,7 +74,8 @@ def _has_page_spacing(spec: Spec, description: Description) -> bool:
 def _dialect(name: Path, spec: Spec, description: Description) -> str:
     """The source's, or OME-TIFF where the name asks for it or plain tags would not do."""
     style, axes = description.native.get(TIFF), _letters(spec, description)
-    if name.stem.lower().endswith(".ome") or (style and style.dialect == "ome"):
+    suits_ome = spec.dtype.name not in ("int64", "uint64", "float16")
+    if name.stem.lower().endswith(".ome") or (style and style.dialect == "ome" and suits_ome):
         return "ome"
     samples = spec.shape[axes.index("S")] if "S" in axes else 1
     is_rgb = axes.endswith("S") and samples in (3, 4) and spec.dtype == np.uint8
@@ -83,8 +84,7 @@ def _dialect(name: Path, spec: Spec, description: Description) -> str:
     if style and style.dialect == "imagej" and fits and (samples == 1 or is_rgb):
         return "imagej"
     has_more = _has_page_spacing(spec, description) or description.channel_names
-    is_known = set(axes) <= set("TCZYXS") and spec.dtype.name not in ("int64", "uint64", "float16")
-    return "ome" if has_more and is_known else "plain"
+    return "ome" if has_more and suits_ome and set(axes) <= set("TCZYXS") else "plain"
 
 
 def _letters(spec: Spec, description: Description) -> str:
@@ -140,6 +140,8 @@ def _colour_options(spec: Spec, axes: str, description: Description) -> dict[str
     if style and style.samples == samples:
         options = {"photometric": style.photometric, "extrasamples": style.extra_samples}
         options["colormap"] = style.colormap if spec.dtype.kind == "u" else None
+    elif style and style.samples and style.photometric == GREY:
+        options = {"photometric": GREY, "extrasamples": [0] * (samples - 1)}
     elif palette and spec.dtype == np.uint8:
         table = np.resize([*palette, *bytes(768)], (256, 3)).T
         options = {"photometric": PALETTE, "colormap": table.astype(np.uint16) * 257}
