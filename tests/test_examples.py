@@ -1,13 +1,16 @@
-"""The training examples, each on a few made-up images."""
+"""The examples, each on a few made-up images."""
 
 import gzip
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+
+from tests.cli.invoking import invoke
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -51,3 +54,14 @@ def test_autoencoder_learns(run, stripes):
 def test_missing_data_says_where_to_get_it(run, tmp_path):
     with pytest.raises(SystemExit, match="--data FOLDER"):
         run("fashion_mnist.py", "--data", tmp_path)
+
+
+def test_a_stack_is_segmented_from_file_to_file(run, tmp_path, monkeypatch):
+    def in_this_process(words, cwd, check):
+        monkeypatch.chdir(cwd)
+        assert invoke(*words[3:]).exit_code == 0
+
+    monkeypatch.setattr(subprocess, "run", in_this_process)
+    output = run("segment_stack.py", "--size", 128, "--epochs", 3).out
+    assert float(output.partition("as they were made")[2].partition("%")[0]) > 95  # 88 if blank
+    assert Image.open(tmp_path / "segment_stack.png").format == "PNG"
