@@ -45,6 +45,7 @@ nav:
       - training.md
       - int8.md
       - gpu.md
+      - volumes.md
       - scale.md
   - Reference:
       - performance.md

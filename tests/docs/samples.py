@@ -4,7 +4,9 @@ import shutil
 
 import numpy as np
 import onnx
+import tifffile
 import torch
+import xarray as xr
 from PIL import Image
 
 import cenote
@@ -19,6 +21,15 @@ net (float[batch, 3, height, width] input) => (float[batch, 10] logits) {
     means = GlobalAveragePool (features)
     flat = Flatten (means)
     logits = MatMul (flat, weight)
+}
+"""
+SEGMENTER = """
+<ir_version: 8, opset_import: ["": 17]>
+unet (uint16[batch, 1, height, width] input) => (int64[batch, height, width] classes)
+<float[2, 1, 1, 3] filters = {1, -2, 1, -1, 2, -1}> {
+    counts = Cast <to = 1> (input)
+    scores = Conv <pads = [0, 1, 0, 1]> (counts, filters)
+    classes = ArgMax <axis = 1, keepdims = 0> (scores)
 }
 """
 
@@ -36,6 +47,16 @@ def write_files(folder):
     (folder / "classes.txt").write_text("".join(f"class {number}\n" for number in range(10)))
     np.save(folder / "volume.npy", rng.integers(256, size=(32, 32, 32), dtype=np.uint8))
     np.save(folder / "x.npy", rng.random((1, 3, 32, 32), np.float32))
+    tifffile.imwrite(
+        folder / "cells.ome.tif",
+        rng.integers(999, size=(2, 16, 16), dtype=np.uint16),
+        metadata={"axes": "ZYX"},
+    )
+    onnx.save(onnx.parser.parse_model(SEGMENTER), folder / "unet.onnx")
+    air = xr.DataArray(
+        rng.normal(280, 5, (2, 9, 12)), dims=("time", "lat", "lon"), name="temperature"
+    )
+    air.where(air > 275).to_netcdf(folder / "air.nc")
     net = onnx.parser.parse_model(CLASSIFIER)
     for name, shape in {"filters": (8, 3, 3, 3), "weight": (8, 10)}.items():
         weights = rng.standard_normal(shape, np.float32)
