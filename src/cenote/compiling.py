@@ -12,6 +12,7 @@ from cenote.errors import ArgumentError, CenoteError
 from cenote.graph import Constant, Graph, Input, Port, numbered
 from cenote.nn.module import Module
 from cenote.runtime.model import Model, planner_of
+from cenote.sizes import any_free
 from cenote.spec import Spec
 from cenote.tensor.tracing import Tracer, example_spec
 
@@ -34,7 +35,7 @@ def compile(
     examples = example if isinstance(example, tuple) else (example,)
     source = module_source(module, examples)
     model = Model(source, device, threads, precision)
-    planner_of(model).expect(source.example, model.threads)
+    planner_of(model).prepare(model.threads, source.example)
     return model
 
 
@@ -95,7 +96,7 @@ class ModuleSource:
         return ModuleSource, arguments
 
     def graph(self, specs: Sequence[Spec]) -> Graph:
-        if tuple(specs) == self.example:
+        if not any(any_free(x.shape) for x in specs) and tuple(specs) == self.example:
             return self._example_graph
         try:
             return self._trace(specs)

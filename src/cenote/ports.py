@@ -21,6 +21,12 @@ class Port(NamedTuple):
         sizes = "..." if self.shape is None else ", ".join(map(str, self.shape))
         return f"{self.name}: {self.dtype.name}[{sizes}]"
 
+    def _size_names(self, ndim: int) -> list[str | None]:
+        """Of the free sizes, with None for the others."""
+        shape = ["?"] * ndim if self.shape is None else self.shape
+        names = (f"{self.name}.shape[{i}]" if n == "?" else n for i, n in enumerate(shape))
+        return [name if isinstance(name, str) else None for name in names]
+
     def _fits(self, shape: Sequence[int]) -> bool:
         return self.shape is None or (
             len(shape) == len(self.shape)

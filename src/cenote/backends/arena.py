@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cenote.backends.buffers import Buffer
+from cenote.sizes import hint, is_free, most
 
 
 class Lifetime(NamedTuple):
@@ -31,6 +32,8 @@ def assign_offsets(blocks: Sequence[Lifetime], alignment: int) -> tuple[list[int
     The largest go first, each to the lowest gap that is free for its whole life. That is near
     the optimum for networks, and it keeps reusing the low addresses, which stay in cache.
     """
+    if any(is_free(block.nbytes) for block in blocks):
+        return _stack(blocks, alignment)
     offsets = [0] * len(blocks)
     placed: list[tuple[int, int, int, int]] = []  # start, end, first, last; sorted
     for index in sorted(range(len(blocks)), key=lambda index: -blocks[index].nbytes):
@@ -44,3 +47,17 @@ def assign_offsets(blocks: Sequence[Lifetime], alignment: int) -> tuple[list[int
         offsets[index] = offset
         bisect.insort(placed, (offset, offset + size, first, last))
     return offsets, max((end for _, end, _, _ in placed), default=0)
+
+
+def _stack(blocks: Sequence[Lifetime], alignment: int) -> tuple[list[int], int]:
+    """For free sizes: each block lies on top of those that are below it at the present sizes."""
+    now, _ = assign_offsets([b._replace(nbytes=hint(b.nbytes)) for b in blocks], alignment)
+    offsets, ends = [0] * len(blocks), dict[int, int]()
+    for index in sorted(range(len(blocks)), key=now.__getitem__):
+        nbytes, first, last = blocks[index]
+        below = (
+            end for i, end in ends.items() if blocks[i].first <= last and first <= blocks[i].last
+        )
+        offsets[index] = most(0, *below)
+        ends[index] = offsets[index] - (-nbytes // alignment) * alignment
+    return offsets, most(0, *ends.values())

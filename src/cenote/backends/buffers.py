@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cenote.sizes import is_free, length_of, span, surely
 from cenote.spec import Array, DType, Shape, Spec
 
 
@@ -18,6 +19,13 @@ class Buffer:
 
     nbytes: int
     array: Array | None = None
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Words(Buffer):
+    """A few 8-byte numbers that follow from free sizes. They lie in the plan's own table."""
+
+    numbers: Sequence[float]
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -65,7 +73,7 @@ class View(NamedTuple):
     @property
     def has_dense_rows(self) -> bool:
         """Whether neighbours along the last axis are neighbours in memory."""
-        return not self.shape or self.shape[-1] <= 1 or self.strides[-1] == 1
+        return not self.shape or surely(self.strides[-1], 1) or self.shape[-1] <= 1
 
     @property
     def pitch(self) -> int | None:
@@ -79,7 +87,7 @@ class View(NamedTuple):
             other.offset,
             other.shape,
         ) and all(
-            n == 1 or a == b
+            a == b or n == 1
             for n, a, b in zip(self.shape, self.strides, other.strides, strict=True)
         )
 
@@ -93,29 +101,32 @@ class View(NamedTuple):
         """The positions in `ranges`, one range an axis."""
         pairs = list(zip(ranges, self.strides, strict=True))
         return self._replace(
-            shape=tuple(map(len, ranges)),
+            shape=tuple(map(length_of, ranges)),
             strides=tuple(r.step * stride for r, stride in pairs),
             offset=self.offset + sum(r.start * stride for r, stride in pairs),
         )
 
     def along(self, axis: int, kept: range) -> View:
         axis %= len(self.shape)
-        return self.select([kept if i == axis else range(n) for i, n in enumerate(self.shape)])
+        return self.select([kept if i == axis else span(n) for i, n in enumerate(self.shape)])
 
     def broadcast(self, shape: Shape) -> View:
-        strides = (0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
+        axes = zip(self.shape, self.strides, shape[len(shape) - len(self.shape) :], strict=False)
+        strides = (s if (is_free(n) and n is new) or n != 1 else 0 for n, s, new in axes)
         return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(self.shape)), *strides))
 
     def reshape(self, shape: Shape) -> View | None:
         """The same elements in another shape, or None where that would take a copy."""
-        if self.size == 0:
+        if surely(self.size, 0):
             return self._replace(shape=shape, strides=dense_strides(shape))
-        old = [(n, s) for n, s in zip(self.shape, self.strides, strict=True) if n != 1]
+        if surely(shape, self.shape) and any(map(is_free, shape)):
+            return self
+        old = [(n, s) for n, s in zip(self.shape, self.strides, strict=True) if not surely(n, 1)]
         strides, stride, room = [], 1, 1  # `room` elements are left in the current even run
         for size in reversed(shape):
-            while room % size:
+            while (is_free(size) and old and _divides(room, size)) or room % size:
                 length, step = old.pop()
-                if room == 1:
+                if surely(room, 1):
                     stride = step
                 elif step != stride * room:
                     return None
@@ -131,15 +142,20 @@ class View(NamedTuple):
         return view
 
 
+def _divides(part: int, whole: int) -> bool:
+    """Whether `whole` is `part` times something, at every size, and not just `part`."""
+    return surely(whole % part, 0) and not surely(part, whole)
+
+
 def coalesce(views: Sequence[View]) -> list[View]:
     """Views of one shape with as few axes as all of them allow. Axes of size 1 are dropped."""
     sizes: list[int] = []
     columns: list[tuple[int, ...]] = []
     for axis, size in enumerate(views[0].shape):
         column = tuple(view.strides[axis] for view in views)
-        if size == 1:
+        if surely(size, 1):
             continue
-        if columns and all(a == b * size for a, b in zip(columns[-1], column, strict=True)):
+        if columns and all(surely(a, b * size) for a, b in zip(columns[-1], column, strict=True)):
             sizes[-1] *= size
             columns[-1] = column
         else:

@@ -6,6 +6,7 @@ from cenote.backends.buffers import View
 from cenote.graph import Graph, Node, Value
 from cenote.ops.base import inverse
 from cenote.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
+from cenote.sizes import hint, length_of, span, surely
 
 
 def choose_homes(graph: Graph, outputs: Sequence[View]) -> dict[Value, View]:
@@ -54,7 +55,7 @@ def parts(whole: View, concat: Node, axis: int) -> list[View]:
     """Where each input of a concatenation lies in its result."""
     views, start = [], 0
     for value in concat.inputs:
-        views.append(whole.along(axis, range(start, start + value.shape[axis])))
+        views.append(whole.along(axis, span(start, start + value.shape[axis])))
         start += value.shape[axis]
     return views
 
@@ -67,6 +68,17 @@ def _adjoining(concat: Node, axis: int, homes: dict[Value, View]) -> View | None
     return whole if all(x in homes and homes[x].same_as(part) for x, part in pairs) else None
 
 
+def _tile(pieces: Sequence[range], size: int) -> bool:
+    """Whether they hold each position once, in order."""
+    start = 0
+    for piece in pieces:
+        length = length_of(piece)
+        if not surely(piece.start, start) or not (piece.step == 1 or surely(length, 1)):
+            return False
+        start += length
+    return surely(start, size)
+
+
 def _around_slices(graph: Graph, value: Value, homes: dict[Value, View]) -> View | None:
     """Where a value lies if it is split into pieces whose homes are side by side, in order."""
     pieces = [
@@ -75,10 +87,10 @@ def _around_slices(graph: Graph, value: Value, homes: dict[Value, View]) -> View
         if user and isinstance(user.op, Slice) and user.output in homes
     ]
     for axis, size in enumerate(value.shape if pieces else ()):
-        pieces.sort(key=lambda piece: piece[0][axis].start)
+        pieces.sort(key=lambda piece: hint(piece[0][axis].start))
         whole = pieces[0][1]._replace(shape=value.shape)
         if (
-            [position for ranges, _ in pieces for position in ranges[axis]] == list(range(size))
+            _tile([ranges[axis] for ranges, _ in pieces], size)
             and all(whole.along(axis, ranges[axis]).same_as(home) for ranges, home in pieces)
             and all(whole.select(ranges).same_as(home) for ranges, home in pieces)
         ):

@@ -18,6 +18,7 @@ import numpy as np
 from cenote.compat._call import Call
 from cenote.errors import ArgumentError
 from cenote.functional.operands import as_input
+from cenote.sizes import any_free
 from cenote.spec import Shape
 from cenote.support.locks import cached_property
 
@@ -91,6 +92,8 @@ class Entry:
             return cached(shape, spelling)
 
         def translate(shape: Shape, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+            if any_free(shape):
+                return self.translate(shape, args, kwargs)
             return (
                 recall(shape, args, kwargs)
                 or recall(shape, _frozen(args), {k: _frozen(v) for k, v in kwargs.items()})

@@ -13,6 +13,7 @@ from cenote.functional.operands import as_input
 from cenote.ops.convolution import Conv, Convolution, ConvTranspose
 from cenote.ops.linear import Linear
 from cenote.passes.exactness import is_handmade
+from cenote.sizes import any_free
 from cenote.spec import Shape, is_float
 from cenote.tensor import Tensor
 from cenote.tensor.dispatch import apply, as_operand
@@ -48,7 +49,7 @@ def conv(
     strict = _is_strict("conv", precision, weight)
     arguments = (x.shape[1:-1], weight.shape[1:-1], stride, padding, dilation, groups, strict)
     try:
-        op = _conv_op(*arguments)
+        op = (_conv_op.__wrapped__ if any_free(x.shape) else _conv_op)(*arguments)
     except TypeError:  # a list or an array is no key for the cache
         op = _conv_op.__wrapped__(*arguments)
     return from_channels_last(_convolve(op, x, weight, bias, device), layout, device)

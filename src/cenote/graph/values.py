@@ -9,9 +9,13 @@ from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, cast
 
+import numpy as np
+
 from cenote.ops import Op, Term
+from cenote.ops.free import Literal, evaluate_freely, objects
 from cenote.ops.movement import Reshape, Transpose
 from cenote.ops.quantized import Dequantize
+from cenote.sizes import is_free
 from cenote.spec import Array, Spec
 
 _current_name: ContextVar[str] = ContextVar("node name", default="")
@@ -208,12 +212,41 @@ def _shows_codes(op: Op, inputs: Sequence[Constant]) -> bool:
     return moves or isinstance(op, Dequantize)
 
 
+def literal(numbers: Sequence[Any], spec: Spec) -> Value:
+    """A constant, or the nearest thing to one if any of the numbers is free."""
+    if any(map(is_free, numbers)):
+        return apply(Literal(tuple(numbers), spec.shape), Constant(np.zeros((), spec.dtype)))
+    return Constant(np.array(numbers, spec.dtype).reshape(spec.shape))
+
+
+def literal_numbers(value: Value) -> Array | None:
+    """What a `literal` with free numbers holds, as objects."""
+    op = value.node.op if value.node else None
+    return objects(op.numbers, op.shape) if isinstance(op, Literal) else None
+
+
+def _fold_freely(op: Op, inputs: Sequence[Value], result: Spec) -> tuple[Value] | None:
+    """Arithmetic on shapes, where some of their sizes are free."""
+    arrays = [literal_numbers(x) for x in inputs]
+    if all(x is None for x in arrays) or any(map(is_free, result.shape)):
+        return None
+    for index, x in enumerate(inputs):
+        if isinstance(x, Constant) and max(x.spec.nbytes, result.nbytes) <= SMALL_BYTES:
+            arrays[index] = x.array().astype(object)
+    known = [x for x in arrays if x is not None]
+    numbers = evaluate_freely(op, known, result) if len(known) == len(inputs) else None
+    return None if numbers is None else (literal(numbers, result),)
+
+
 def fold(op: Op, inputs: Sequence[Value]) -> tuple[Value, ...]:
     """`apply_all`, except that constant operands give constant results."""
     constants = [x for x in inputs if isinstance(x, Constant)]
-    if len(constants) < len(inputs) or not op.is_pure:
-        return apply_all(op, *inputs)
+    if len(constants) < len(inputs) or not op.is_pure or isinstance(op, Literal):
+        results = apply_all(op, *inputs)
+        return _fold_freely(op, inputs, results[0].spec) or results
     specs = op.results([x.spec for x in inputs])
+    if any(is_free(size) for spec in specs for size in spec.shape):
+        return apply_all(op, *inputs)
     small = all(spec.nbytes <= SMALL_BYTES for spec in (*specs, *(x.spec for x in inputs)))
     if small and not _shows_codes(op, constants):
         return tuple(map(Constant, op.evaluate([x.array() for x in constants])))

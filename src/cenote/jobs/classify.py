@@ -15,9 +15,9 @@ from cenote.chunked.threads import in_lanes
 from cenote.errors import ArgumentError, FileError
 from cenote.io.images import read_image
 from cenote.io.labels import parse_labels
-from cenote.runtime.model import Model
+from cenote.runtime.model import Model, planner_of
 from cenote.settings import get_threads
-from cenote.spec import Array, is_float
+from cenote.spec import Array, Spec, is_float
 from cenote.support.locks import Lock
 from cenote.zoo.photos import ImageInput, imagenet_labels
 
@@ -124,7 +124,9 @@ class Classifier:
         return list(self._run(images + padding, threads)[: len(images)])
 
     def _run(self, images: list[Array], threads: int) -> Array:
-        outputs = self._model(threads)(np.stack(images))
+        model, batch = self._model(threads), np.stack(images)
+        planner_of(model).prepare(threads, [Spec.of(batch)])
+        outputs = model(batch)
         scores: Array = outputs[0] if isinstance(outputs, tuple) else outputs
         classes = max(scores.shape[1:], default=0)
         one_row_each = scores.shape[:1] == (len(images),) and scores.size == len(images) * classes

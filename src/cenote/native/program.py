@@ -79,8 +79,8 @@ class Program:
         self._count = 1 + len(image.inputs) + len(image.outputs) + bool(image.faults)
         # After the arrays comes room for the table of slots that `enter` makes of them.
         self._pack = struct.Struct(f"q{self._count}P{8 * (self._count + 1)}x").pack
-        self._cycles = pacing.estimated_cycles(table)
-        self._pacer = None if loaded.pace.is_short(self._cycles) else pacing.Pacer(table)
+        self.cycles, self.step_count = pacing.estimated_cycles(table), table[layouts.STEP_COUNT]
+        self._pacer = None if loaded.pace.is_short(self.cycles) else pacing.Pacer(table)
 
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> Sequence[Array]:
         if out is None:
@@ -92,7 +92,7 @@ class Program:
             self.loaded.enter(self._address, packed)
         elif (seconds := self._pacer.run(self.loaded.enter, packed)) <= pacing.PIECE_SECONDS:
             self._pacer = None  # it proved short, so from now on it is one native call
-            self.loaded.pace.learn(self._cycles, seconds)
+            self.loaded.pace.learn(self.cycles, seconds)
         if self._faults:
             self._raise_any(arrays[-1])
         return out

@@ -157,7 +157,7 @@ class ConvTranspose(Convolution):
             "check the layout of both",
         )
         self.require(
-            min(self.sizes, default=1) >= 1,
+            all(size >= 1 for size in self.sizes),
             f"the output would have size {self.sizes}; use less padding",
         )
         check_bounds(self.name, self.window)

@@ -10,6 +10,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.ops.base import Op, Order
+from cenote.sizes import surely
 from cenote.spec import Array, DType, Shape, Spec, compute_dtype, is_float
 
 if TYPE_CHECKING:
@@ -21,6 +22,9 @@ def broadcast(op: Op, shapes: Sequence[Shape]) -> Shape:
     result = [1] * rank
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] is size or surely(result[axis], 1):
+                result[axis] = size
+                continue
             if size != 1 and result[axis] not in (1, size):
                 raise ArgumentError(
                     f"{op.name}: shapes {' and '.join(map(str, shapes))} do not broadcast; "

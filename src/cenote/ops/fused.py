@@ -48,7 +48,9 @@ class Formula(Op):
 
     def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
         specs = self.run(inputs, lambda op, operands: op.infer(*operands))
-        self.require(len({spec.shape for spec in specs}) == 1, "its outputs differ in shape")
+        self.require(
+            all(spec.shape == specs[0].shape for spec in specs), "its outputs differ in shape"
+        )
         return specs
 
     def reference(self, *inputs: Array) -> tuple[Array, ...]:

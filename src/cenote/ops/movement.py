@@ -11,6 +11,7 @@ import numpy as np
 
 from cenote.ops.base import Op, Order, inverse
 from cenote.ops.elementwise import broadcast
+from cenote.sizes import hint, least, length_of, most, span
 from cenote.spec import Array, Shape, Spec
 from cenote.support.limits import require_memory
 from cenote.window.bounds import MAX_EXCESS
@@ -25,7 +26,7 @@ class Reshape(Op):
 
     def infer(self, x: Spec) -> Spec:
         self.require(
-            math.prod(self.shape) == x.size and min(self.shape, default=0) >= 0,
+            math.prod(self.shape) == x.size and all(size >= 0 for size in self.shape),
             f"shape={self.shape} does not hold the {x.size} elements of an input of shape "
             f"{x.shape}; use sizes whose product is {x.size}",
         )
@@ -64,7 +65,7 @@ class Broadcast(Op):
     def infer(self, x: Spec) -> Spec:
         self.require(
             broadcast(self, [x.shape, self.shape]) == self.shape
-            and min(self.shape, default=0) >= 0,
+            and all(size >= 0 for size in self.shape),
             f"an input of shape {x.shape} does not stretch to shape={self.shape}; "
             "only axes of size 1 can grow",
         )
@@ -84,11 +85,11 @@ class Concat(Op):
     def infer(self, *inputs: Spec) -> Spec:
         self.require(inputs, "there is nothing to join; give at least one array")
         self.require_axes([self.axis], inputs[0])
-        others = {(x.ndim, x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in inputs}
-        if len(others) > 1:
+        first, *others = ((x.ndim, x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in inputs)
+        if any(other != first for other in others):
             shapes = ", ".join(str(x.shape) for x in inputs)
             self.require(False, f"shapes {shapes} must be equal except on axis={self.axis}")
-        ((_, before, after),) = others
+        _, before, after = first
         total = sum(x.shape[self.axis] for x in inputs)
         return Spec((*before, total, *after), self.common_dtype(*inputs))
 
@@ -99,7 +100,7 @@ class Concat(Op):
         parts, start = [], 0
         for x in inputs:
             stop = start + x.shape[self.axis]
-            parts.append(dy.apply(Slice.along(dy.shape, self.axis, range(start, stop))))
+            parts.append(dy.apply(Slice.along(dy.shape, self.axis, span(start, stop))))
             start = stop
         return parts
 
@@ -128,11 +129,11 @@ class Slice(Op):
 
     @classmethod
     def along(cls, shape: Shape, axis: int, kept: range) -> Slice:
-        return cls(tuple(kept if i == axis else range(size) for i, size in enumerate(shape)))
+        return cls(tuple(kept if i == axis else span(size) for i, size in enumerate(shape)))
 
     def infer(self, x: Spec) -> Spec:
         self.require(_fits(self.ranges, x.shape), f"{self.details()} lies outside {x.shape}")
-        return Spec(tuple(map(len, self.ranges)), x.dtype)
+        return Spec(tuple(map(length_of, self.ranges)), x.dtype)
 
     def reference(self, x: Array) -> Array:
         return x[_as_slices(self.ranges)]
@@ -155,7 +156,7 @@ class Embed(Op):
     shape: Shape
 
     def infer(self, x: Spec) -> Spec:
-        fits = _fits(self.ranges, self.shape) and tuple(map(len, self.ranges)) == x.shape
+        fits = _fits(self.ranges, self.shape) and tuple(map(length_of, self.ranges)) == x.shape
         self.require(fits, f"an input of shape {x.shape} does not fit {self.details()}")
         return Spec(self.shape, x.dtype)
 
@@ -178,11 +179,12 @@ class Pad(Op):
 
     def __eq__(self, other: object) -> bool:
         # Plans are cached by op, and 0.0 == -0.0.
-        return isinstance(other, Pad) and repr(self) == repr(other)
+        same = isinstance(other, Pad) and repr(self.value) == repr(other.value)
+        return same and vars(self) | {"value": 0} == vars(other) | {"value": 0}
 
     def infer(self, x: Spec) -> Spec:
         self.require(
-            len(self.pads) == x.ndim and all(min(pair) >= 0 for pair in self.pads),
+            len(self.pads) == x.ndim and all(least(*pair) >= 0 for pair in self.pads),
             f"pads={self.pads} does not fit an input of shape {x.shape}; "
             "give one (before, after) pair of numbers from 0 up for each axis",
         )
@@ -192,7 +194,9 @@ class Pad(Op):
             f"mode={self.mode!r} cannot extend an empty axis of shape {x.shape}; use 'constant'",
         )
         padded = Spec(tuple(size + sum(pair) for size, pair in pairs), x.dtype)
-        if any(max(pair) > MAX_EXCESS for pair in self.pads):  # before tables are built for it
+        if any(
+            hint(most(*pair)) > MAX_EXCESS for pair in self.pads
+        ):  # before tables are built for it
             require_memory(padded, "the padded array")
         return padded
 
@@ -205,7 +209,7 @@ class Pad(Op):
 
     def interior(self, shape: Shape) -> tuple[range, ...]:
         """Where an input of `shape` lies in the result."""
-        return tuple(range(b, b + n) for (b, _), n in zip(self.pads, shape, strict=True))
+        return tuple(span(b, b + n) for (b, _), n in zip(self.pads, shape, strict=True))
 
     def runs(self, axis: int, size: int) -> list[tuple[range, range]]:
         """One axis as (positions in the result, positions in the input) for each straight run.
@@ -214,12 +218,19 @@ class Pad(Op):
         """
         before, after = self.pads[axis]
         if self.mode == "constant":
-            return [(range(before, before + size), range(size))]
+            return [(span(before, before + size), span(size))]
         end = before + size
         if self.mode == "edge" or size == 1:
-            pairs = [(range(before), range(1)), (range(before, end), range(size))]
-            pairs.append((range(end, end + after), range(size - 1, size)))
-            return [(target, source) for target, source in pairs if target]
+            sources = span(1), span(size), span(size - 1, size)
+        elif self.mode == "reflect" and before < size and after < size:
+            sources = span(before, 0, -1), span(size), span(size - 2, size - 2 - after, -1)
+        else:
+            return self._repeating_runs(before, size, after)
+        targets = span(before), span(before, end), span(end, end + after)
+        return [pair for pair in zip(targets, sources, strict=True) if pair[0]]
+
+    def _repeating_runs(self, before: int, size: int, after: int) -> list[tuple[range, range]]:
+        end = before + size
         runs, start, period = [], 0, self.period(size)
         while start < end + after:
             first = (start - before) % period
@@ -231,7 +242,7 @@ class Pad(Op):
 
     def period(self, size: int) -> int:
         """After how many cells a reflected or wrapped axis repeats."""
-        return size if self.mode == "wrap" else max(2 * size - 2, 1)
+        return size if self.mode == "wrap" else most(2 * size - 2, 1)
 
     def gradient(self, dy: Term, y: Term, x: Term) -> Sequence[Term]:
         if self.mode == "constant":

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from cenote.ops.base import Op, Order
+from cenote.sizes import most
 from cenote.spec import FLOAT64, Array, Shape, Spec, format_shape, is_float
 from cenote.support.limits import require_memory
 
@@ -30,6 +31,8 @@ Coordinates: TypeAlias = Literal[
     "tf_crop_and_resize",
     "pytorch_nearest",
 ]
+# A centre this close to the middle between two cells is a tie, but for rounding.
+NEAR_TIE = 1e-6
 # How many arrays of a table's size there are at once while it is made.
 _TEMPORARIES = 8
 
@@ -66,24 +69,33 @@ class Sampling(NamedTuple):
         real: Any = np.float32 if self.mode == "nearest" else np.float64
         at, scale, last = np.arange(self.length, dtype=real), real(self.scale), self.size - 1
         match self.coordinates:
-            case "asymmetric":
-                return at / scale
-            case "pytorch_nearest":
-                return at * real(1 / self.scale)
-            case "tf_half_pixel_for_nn":
-                return (at + 0.5) / scale
-            case "align_corners":
-                return at * last / max(self.length - 1, 1)
             case "tf_crop_and_resize":
                 start, end = map(real, self.region)
                 if self.length == 1:
                     return at + (start + end) * last / 2
                 return start * last + at * (end - start) * last / (self.length - 1)
-            case "pytorch_half_pixel" if self.length == 1:
-                return at
             case "half_pixel_symmetric":
                 offset = self.size / 2 * (1 - self.length / (scale * self.size))
                 return (offset + (at.astype(np.float64) + 0.5) / scale - 0.5).astype(real)
+        return self.centre(at, scale, real(1 / self.scale), last, max(self.length - 1, 1))
+
+    @property
+    def has_plain_centres(self) -> bool:
+        return self.coordinates not in ("tf_crop_and_resize", "half_pixel_symmetric")
+
+    def centre(self, at: Any, scale: Any, reciprocal: Any, last: Any, steps: Any) -> Any:
+        """`centres`, where they are plain, in any arithmetic: NumPy's or a kernel's."""
+        match self.coordinates:
+            case "asymmetric":
+                return at / scale
+            case "pytorch_nearest":
+                return at * reciprocal
+            case "tf_half_pixel_for_nn":
+                return (at + 0.5) / scale
+            case "align_corners":
+                return at * last / steps
+            case "pytorch_half_pixel" if self.length == 1:
+                return at
         return (at + 0.5) / scale - 0.5
 
     @property
@@ -107,7 +119,7 @@ class Sampling(NamedTuple):
     def _nearest(self, centres: Array) -> Array:
         below = np.floor(centres)
         part = centres - below
-        part[np.abs(part - 0.5) <= 1e-6] = 0.5  # a tie, but for rounding
+        part[np.abs(part - 0.5) <= NEAR_TIE] = 0.5
         up = {"round_prefer_floor": part > 0.5, "round_prefer_ceil": part >= 0.5, "ceil": part > 0}
         return np.asarray(below + up.get(self.tie, 0))
 
@@ -222,8 +234,8 @@ class Resize(Resampling):
         for index, (axis, length) in enumerate(zip(axes, lengths, strict=True)):
             size = shape[axis]
             given = scales is not None and length != size  # PyTorch copies an unchanged axis
-            scale = scales[index] if scales and given else max(length, 1) / max(size, 1)
-            samplings.append(Sampling(size, length, float(scale), mode, coordinates, "floor"))
+            scale = scales[index] if scales and given else most(length, 1) / most(size, 1)
+            samplings.append(Sampling(size, length, scale * 1.0, mode, coordinates, "floor"))
         return cls(tuple(samplings), tuple(axes))
 
     @property

@@ -10,6 +10,8 @@ import numpy as np
 
 from cenote.ops import arithmetic, logic, movement, reduction
 from cenote.ops.base import Op
+from cenote.ops.free import LITERAL_DTYPES, Literal, as_dtype
+from cenote.sizes import is_free, surely
 from cenote.spec import Array, DType, Shape, Spec
 
 
@@ -33,7 +35,12 @@ class Term(ABC):
         return result  # type: ignore[return-value]
 
     def lift(self, value: Term | float) -> Term:
-        return value if isinstance(value, Term) else self.constant(np.array(value, self.dtype))
+        if isinstance(value, Term):
+            return value
+        if is_free(value) and self.dtype in LITERAL_DTYPES:
+            literal = Literal((as_dtype(value, self.dtype),), ())
+            return self.constant(np.zeros((), self.dtype)).apply(literal)
+        return self.constant(np.array(value, self.dtype))
 
     @property
     def shape(self) -> Shape:
@@ -103,7 +110,9 @@ class Term(ABC):
         return self if dtype == self.dtype else self.apply(logic.Cast(dtype))
 
     def reshape(self, shape: Sequence[int]) -> Self:
-        return self if tuple(shape) == self.shape else self.apply(movement.Reshape(tuple(shape)))
+        return (
+            self if surely(tuple(shape), self.shape) else self.apply(movement.Reshape(tuple(shape)))
+        )
 
     def transpose(self, order: Sequence[int]) -> Self:
         if tuple(order) == tuple(range(self.ndim)):
@@ -111,7 +120,11 @@ class Term(ABC):
         return self.apply(movement.Transpose(tuple(order)))
 
     def broadcast_to(self, shape: Sequence[int]) -> Self:
-        return self if tuple(shape) == self.shape else self.apply(movement.Broadcast(tuple(shape)))
+        return (
+            self
+            if surely(tuple(shape), self.shape)
+            else self.apply(movement.Broadcast(tuple(shape)))
+        )
 
     def sum(self, axes: Sequence[int]) -> Self:
         """The sum over `axes`, which stay with size 1."""

@@ -9,6 +9,7 @@ from cenote.ops.fused import MAX_INSTRUCTIONS, Fused
 from cenote.ops.quantized import ConvInteger
 from cenote.passes.affine import LAYERS, is_per_channel
 from cenote.passes.sums import fuse_sums
+from cenote.sizes import surely
 
 
 def fuse(graph: Graph) -> Graph:
@@ -54,7 +55,7 @@ def _group(graph: Graph) -> dict[Node, list[Node]]:
         root = roots.pop() if len(roots) == 1 else None
         if (
             not root
-            or root.output.shape != node.output.shape
+            or not surely(root.output.shape, node.output.shape)
             or len(groups[root]) == MAX_INSTRUCTIONS
             or (
                 _reads_sums(node)
@@ -74,7 +75,7 @@ def _reads_sums(node: Node) -> set[Value]:
 def _head(graph: Graph, members: Sequence[Node]) -> Node | None:
     """The latest layer whose result only this group reads, if the group suits an epilogue."""
     y, operands = members[-1].output, operands_of(members)
-    if not all(x.shape == y.shape or is_per_channel(x, y) for x in operands):
+    if not all(surely(x.shape, y.shape) or is_per_channel(x, y) for x in operands):
         return None
     # Sums of integers change their dtype on the way out. Floats that do are rare, and stay apart.
     uniform = all(x.dtype == y.dtype for x in operands)
@@ -83,7 +84,7 @@ def _head(graph: Graph, members: Sequence[Node]) -> Node | None:
         for x in operands
         if x.node
         and (isinstance(x.node.op, ConvInteger) or (uniform and isinstance(x.node.op, LAYERS)))
-        and x.shape == y.shape
+        and surely(x.shape, y.shape)
         and all(user in members for user in graph.users[x])
     ]
     return max(layers, key=lambda node: node.serial, default=None)

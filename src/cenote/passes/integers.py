@@ -8,6 +8,7 @@ model and runs before any backend sees the graph.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +39,9 @@ from cenote.passes.affine import fold_affine
 from cenote.passes.constants import fold_constants
 from cenote.passes.layout import sink_transposes
 from cenote.passes.patterns import recognize
+from cenote.sizes import most, surely
 from cenote.spec import CODES, FLOAT32, INT32, Array
+from cenote.window import Axis, PoolAxis
 
 _INT8, _UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 # Beyond this many codes, a sum may not fit in 32 bits.
@@ -69,12 +72,18 @@ def _keeps_values(node: Node) -> bool:
     """Whether each result is an element of the one operand, which rescaling would not change."""
     op = node.op
     if isinstance(op, MaxPool):  # a window of padding alone gives -inf
-        return all(axis.spans()[1].all() for axis in op.window)
+        return all(map(_always_meets_input, op.window))
     if isinstance(op, Resize):
         return op.is_nearest
     if isinstance(op, Pad):
         return op.mode != "constant"
     return isinstance(op, Reshape | Transpose | Slice | Broadcast | Max)
+
+
+def _always_meets_input(axis: PoolAxis) -> bool:
+    if isinstance(axis, Axis) and axis.dilation == 1 and axis.size:
+        return most(axis.before, axis.overhang) < axis.kernel
+    return bool(axis.spans()[1].all())
 
 
 def _unsigned(graph: Graph) -> Graph:
@@ -122,10 +131,15 @@ def _forward(node: Node, inputs: Sequence[Value]) -> Coded | None:
 
 
 def _average(op: AvgPool, x: Coded) -> Coded | None:
-    divisors = op.divisors(x.integers.ndim)
+    # Where every window is whole, one of them stands for all, at any size.
+    whole = [a for a in op.window if isinstance(a, Axis) and surely(abs(a.before) + a.overhang, 0)]
+    windows = (
+        tuple(Axis.whole(a.kernel) for a in whole) if len(whole) == len(op.axes) else op.window
+    )
+    divisors = replace(op, window=windows).divisors(x.integers.ndim)
     if divisors.min() <= 0:
         return None
-    inside = AvgPool(op.window, op.axes, count_padding=False).divisors(x.integers.ndim)
+    inside = AvgPool(windows, op.axes, count_padding=False).divisors(x.integers.ndim)
     divisors, inside = (n.flat[0] if n.min() == n.max() else n for n in (divisors, inside))
     sums = apply(SumPool(op.window, op.axes), x.integers).astype(INT32)
     offsets = np.asarray(inside * int(x.grid.zero), INT32)

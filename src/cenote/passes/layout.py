@@ -14,6 +14,7 @@ from cenote.ops.base import inverse
 from cenote.ops.movement import Reshape, Transpose
 from cenote.ops.resize import Resize
 from cenote.passes.constants import reshaped, transposed
+from cenote.sizes import hint, surely
 
 
 def sink_transposes(graph: Graph) -> Graph:
@@ -73,7 +74,7 @@ def _moved_back(value: Value, order: Order) -> Value | None:
 def _enlarges_an_output(graph: Graph, node: Node) -> bool:
     """As a segmenter's last layer does. Past it a transpose would only have more to move."""
     y = node.outputs[0]
-    grows = isinstance(node.op, Resize) and y.spec.size > 2 * node.inputs[0].spec.size
+    grows = isinstance(node.op, Resize) and hint(y.spec.size) > 2 * hint(node.inputs[0].spec.size)
     return grows and graph.users[y] == [None]
 
 
@@ -84,7 +85,7 @@ def _pending_order(inputs: Sequence[Value], rank: int) -> Order | None:
         op = x.node.op if x.node else None
         order = op.order if isinstance(op, Transpose) and x.ndim == rank else None
         if order is not None or not isinstance(x, Constant):
-            votes[order] = votes.get(order, 0) + x.spec.size
+            votes[order] = votes.get(order, 0) + hint(x.spec.size)
     return max(reversed(votes), key=votes.__getitem__)
 
 
@@ -93,7 +94,7 @@ def _reshape(value: Value, shape: tuple[int, ...]) -> Value:
     while node := value.node:
         source = node.inputs[0]
         if isinstance(node.op, Transpose):
-            long_axes = [axis for axis in node.op.order if source.shape[axis] != 1]
+            long_axes = [axis for axis in node.op.order if not surely(source.shape[axis], 1)]
             if long_axes != sorted(long_axes):
                 break
         elif not isinstance(node.op, Reshape):

@@ -7,6 +7,7 @@ from cenote.graph.graph import formula_of, operands_of
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import MAX_INSTRUCTIONS, Reduced
 from cenote.ops.reduction import Mean, Sum
+from cenote.sizes import surely
 from cenote.spec import FLOAT32, FLOAT64, INT32
 
 
@@ -45,7 +46,8 @@ def fuse_sums(graph: Graph) -> Graph:
 
 def _alike(batch: Sequence[Node], node: Node) -> bool:
     first, x = batch[0], node.inputs[0]
-    return (node.op, x.spec) == (first.op, first.inputs[0].spec) and x.node not in batch
+    (shape, dtype), alike = first.inputs[0].spec, node.op == first.op
+    return alike and x.dtype == dtype and surely(x.shape, shape) and x.node not in batch
 
 
 def _terms(graph: Graph, batch: Sequence[Node]) -> list[Node]:
@@ -63,12 +65,12 @@ def _terms(graph: Graph, batch: Sequence[Node]) -> list[Node]:
             node
             and node not in found
             and isinstance(node.op, Elementwise)
-            and node.output.shape == shape
+            and surely(node.output.shape, shape)
         ):
             found.add(node)
             pending += node.inputs
     nodes = sorted(found, key=lambda node: node.serial)
-    large = [x for x in operands_of(nodes) if x.shape == shape]
+    large = [x for x in operands_of(nodes) if surely(x.shape, shape)]
     if not pending and len(large) <= 2 and all(isinstance(x, Input) for x in large):
         return nodes
     members: list[Node] = []

@@ -1,6 +1,6 @@
 """A graph compiled for one device and one set of input shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,8 +36,18 @@ class Profile:
 class Plan:
     """What a model does for inputs of one shape. Printing it gives a row a step."""
 
-    def __init__(self, specs: Sequence[Spec], executable: Executable) -> None:
-        self._specs, self._executable = list(specs), executable
+    def __init__(
+        self,
+        specs: Sequence[Spec],
+        executable: Executable,
+        conditions: Callable[[], Sequence[str]] = tuple,
+    ) -> None:
+        self._specs, self._executable, self._conditions = list(specs), executable, conditions
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """What inputs of other sizes must meet to run without being planned, once these have."""
+        return tuple(self._conditions())
 
     @property
     def steps(self) -> Sequence[Step]:

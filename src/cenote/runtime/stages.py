@@ -54,7 +54,7 @@ class StagedPlanner(Planner):
         self._planners: dict[int, Lru[Hashable, Planner]] = {}
         self._accepted: list[tuple[Any, ...]] | None = None
 
-    def prepare(self, threads: int) -> None:
+    def prepare(self, threads: int, specs: Sequence[Spec] | None = None) -> None:
         """Which plans it needs is up to the data."""
 
     def run(self, inputs: Sequence[Any], threads: int) -> Sequence[Array]:

@@ -8,19 +8,34 @@ number. So code that knows nothing of this makes a plan narrower, and never wron
 The functions here take plain numbers too, and type checkers see only those.
 """
 
-from cenote.sizes.choices import hint, is_free, least, most, pinned, single, surely
+from cenote.sizes.choices import (
+    any_free,
+    as_index,
+    hint,
+    is_free,
+    least,
+    most,
+    pinned,
+    require,
+    single,
+    surely,
+)
 from cenote.sizes.record import Record
-from cenote.sizes.spans import count, span
+from cenote.sizes.spans import length_of, sliced, span
 
 __all__ = [
     "Record",
-    "count",
+    "any_free",
+    "as_index",
     "hint",
     "is_free",
     "least",
+    "length_of",
     "most",
     "pinned",
+    "require",
     "single",
+    "sliced",
     "span",
     "surely",
 ]

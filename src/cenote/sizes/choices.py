@@ -1,6 +1,8 @@
 """Working with sizes in ways that leave no condition, or only the one that is meant."""
 
 import functools
+import operator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +16,16 @@ def is_free(number: object) -> bool:
     return type(number) is Size or type(number) is Real
 
 
+def any_free(shape: Iterable[object]) -> bool:
+    """If so, it must stay out of caches: hashing it would pin it."""
+    return Size in map(type, shape)
+
+
+def as_index(number: Any) -> int:
+    """`operator.index`, which would pin it."""
+    return number if type(number) is Size else operator.index(number)  # type: ignore[return-value]
+
+
 def hint(number: N) -> N:
     """The number in this run, for a choice that is right at every size and affects only speed."""
     return number.value if is_free(number) else number  # type: ignore[attr-defined]
@@ -25,7 +37,11 @@ def pinned(number: N) -> N:
 
 
 def surely(a: Any, b: Any) -> bool:
-    """Whether `a == b` at every size. For a short cut that it is always right not to take."""
+    """Whether two numbers or shapes are equal at every size. For a short cut that may be missed."""
+    if type(a) is int is type(b):
+        return a == b
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(surely, a, b))
     gap = a - b
     return bool(gap.record.bounds(gap) == (0, 0) if type(gap) is Size else gap == 0)
 
@@ -52,3 +68,8 @@ def single(number: Any) -> Any:
     if is_free(number) and number.record.is_open:
         return number.record.single(number)
     return float(np.float32(number))
+
+
+def require(holds: bool) -> None:
+    """Marks a comparison that is made for the condition that it leaves."""
+    assert holds

@@ -38,6 +38,9 @@ def _arithmetic(name: str, plain: Callable[[Any, Any], Any], *, swapped: bool = 
         a, b = (other, self) if swapped else (self, other)
         if not record.is_open:
             return plain(getattr(a, "value", a), getattr(b, "value", b))
+        a, b = record.reduced(a), record.reduced(b)
+        if type(a) in (int, float) and type(b) in (int, float):
+            return plain(a, b)
         return getattr(record, name)(a, b)
 
     return method

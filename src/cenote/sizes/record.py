@@ -7,7 +7,8 @@ every size, so the conditions that remain are few, and mean something.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -67,6 +68,8 @@ class Record:
         self.required: dict[Terms, Bounds] = {}
         self._known: dict[Terms, Bounds] = {}  # what is required, and what is so by construction
         self._numbers: dict[Any, Any] = {}
+        self._fixed: dict[int, int] = {}  # atoms that have only one value left
+        self._fixed_inputs: list[str] = []
         self._named: dict[tuple[str | None, int], Size] = {}
 
     def __enter__(self) -> Self:
@@ -77,11 +80,14 @@ class Record:
 
     def input(self, shape: Sequence[int], names: Sequence[str | None]) -> tuple[int, ...]:
         """The next input's shape, in which each size that has a name is free."""
+        self._fixed_inputs += [
+            f"{name} = {n}" for n, name in zip(shape, names, strict=True) if name and n < LEAST_FREE
+        ]
         earlier, pairs = dict(self._named), zip(shape, names, strict=True)
         sizes = [self._free(name, n) if name and n >= LEAST_FREE else n for n, name in pairs]
         self.shapes += (tuple(None if type(n) is Size else n for n in sizes),)
         for axis, name in enumerate(names):
-            if type(size := sizes[axis]) is Size and name != "?":
+            if type(size := sizes[axis]) is Size:
                 same = earlier.get((name, size.value), size)  # one name is one size, if it can be
                 sizes[axis] = self._named[name, size.value] = same if same == size else size
         return tuple(sizes)
@@ -93,7 +99,12 @@ class Record:
         return size
 
     def conditions(self) -> tuple[str, ...]:
-        return tuple(line for item in self.required.items() for line in describe(self.atoms, *item))
+        lines = (line for item in self.required.items() for line in describe(self.atoms, *item))
+        return (*self._fixed_inputs, *lines)
+
+    def keep_within(self, size: Any, factor: int) -> None:
+        if type(size) is Size:
+            self._require(size, size.value // factor, size.value * factor)
 
     def is_fixed(self, size: Any) -> bool:
         low, high = self.bounds(size)
@@ -166,24 +177,39 @@ class Record:
             return self._real("float", (number,), float(number.value))
         return number if type(number) is Real else float(number)
 
+    def _unrounded(self, real: Any) -> Any:
+        """The size that a float is. Exporters take sizes through floats, and back."""
+        if type(real) is not Real:
+            return None
+        kind, operands, _ = self.atoms[real.atom]
+        if kind == "*" and type(operands[1]) is float and operands[1] == -1:
+            inner = self._unrounded(operands[0])
+            return None if inner is None else -inner
+        return operands[0] if kind == "float" else None
+
+    def _floats(self, symbol: str, apply: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        a, b = sorted((self._float(a), self._float(b)), key=lambda x: type(x) is float)
+        is_neutral = type(b) is float and b == (1 if symbol == "*" else 0)
+        if is_neutral and self.atoms[a.atom].kind == "float":
+            return a
+        return self._real(symbol, (a, b), apply(_value(a), _value(b)))
+
     # Arithmetic. One operand at least is ours, and the other may be an int or a float.
 
     def add(self, a: Any, b: Any) -> Any:
         if isinstance(a, float) or isinstance(b, float):
-            a, b = self._float(a), self._float(b)
-            return self._real("+", (a, b), _value(a) + _value(b))
+            return self._floats("+", operator.add, a, b)
         (first, c), (second, d) = _split(a), _split(b)
         if not (first and second):
             return self.size(first or second, c + d)
         return self._sum(iter((*first, *second)), c + d)
 
     def subtract(self, a: Any, b: Any) -> Any:
-        return self.add(a, -b)
+        return a + -b
 
     def multiply(self, a: Any, b: Any) -> Any:
         if isinstance(a, float) or isinstance(b, float):
-            a, b = self._float(a), self._float(b)
-            return self._real("*", (a, b), _value(a) * _value(b))
+            return self._floats("*", operator.mul, a, b)
         a, b = (b, a) if type(a) is int else (a, b)
         if type(b) is int:
             return self.size(tuple([(atoms, n * b) for atoms, n in a.terms if b]), a.constant * b)
@@ -191,6 +217,10 @@ class Record:
         return self.size(((tuple(sorted(first + second)), m * n),), 0)
 
     def divide(self, a: Any, b: Any) -> Any:
+        if type(b) in (int, float) and b == 1:
+            return self._float(a)
+        if type(b) is Size and b == 0:
+            raise ZeroDivisionError("division by zero")
         a, b = self._float(a), self._float(b)
         return self._real("/", (a, b), _value(a) / _value(b))
 
@@ -199,21 +229,23 @@ class Record:
             return _pin(a) // _pin(b)
         value = _value(a) // _value(b)
         if type(b) is int:
-            return self._by_number(a, b) if b > 0 else self.quotient(-a, -b)
-        if b < 0:
-            return self.quotient(-a, -b)
+            return self._by_number(a, b) if b > 0 else -a // -b
+        if b <= 0 and b < 0:  # either way it is now known not to be 0
+            return -a // -b
         if type(a) is Size:
             (above, m), (below, n), left = self._product(a), self._product(b), []
             rest = list(above)
             for atom in below:
                 rest.remove(atom) if atom in rest else left.append(atom)
-            if len(left) < len(below) and b > 0:
+            if len(left) < len(below):
                 a, b = (
                     self._sum(iter([(tuple(rest), m)]), 0),
                     self._sum(iter([(tuple(left), n)]), 0),
                 )
                 return a // b
         (low, high), (least, _) = self.bounds(a), self.bounds(b)
+        if low >= 0 and high < least:
+            return 0
         least = max(least, 1)
         return self._whole(
             "//", (a, b), value, min(_over(low, least), 0), max(_over(high, least), 0)
@@ -234,8 +266,16 @@ class Record:
             constant = divisor - 1 - constant
         carried, constant = divmod(constant, divisor)
         inner = self.size(tuple((atoms, sign * n // shared) for atoms, n in rest), constant)
-        low, high = (_over(bound, divisor) for bound in self.bounds(inner))
-        part = self._whole("//", (inner, divisor), inner.value // divisor, low, high)
+        atom, (low, high) = self.atoms[inner.terms[0][0][0]], self.bounds(inner)
+        is_nested = atom.kind == "//" and type(atom.operands[1]) is int
+        if is_nested and inner.terms == ((inner.terms[0][0][:1], 1),):  # as after two strides
+            above, below = atom.operands
+            part = (above + constant * below) // (below * divisor)
+        else:
+            part = self._whole("//", (inner, divisor), inner.value // divisor, -math.inf, math.inf)
+        if (low := _over(low, divisor)) == (high := _over(high, divisor)):
+            part = int(low)
+        self._narrow(self._known, part, low, high)
         if type(part) is Size:
             self._narrow(self._known, inner - part * divisor, 0, divisor - 1)
         return self.size(whole, 0) + sign * (part + carried)
@@ -246,10 +286,14 @@ class Record:
         return a - a // b * b
 
     def floor(self, real: Real) -> Any:
+        if (size := self._unrounded(real)) is not None and -(2**53) < size < 2**53:
+            return size
         return self._whole("floor", (real,), math.floor(real.value), -math.inf, math.inf)
 
     def single(self, number: Any) -> Real:
-        real = self._float(number)
+        real: Real = self._float(number)
+        if (size := self._unrounded(real)) is not None and -(2**24) <= size <= 2**24:
+            return real
         return self._real("single", (real,), float(np.float32(real.value)))
 
     def most(self, a: Any, b: Any) -> Any:
@@ -286,7 +330,13 @@ class Record:
                 term = _times(term, self._known[(((atom,), 1),)][:2])
             low, high = low + term[0], high + term[1]
         core, factor = _core(number.terms)
-        known = _times((factor, factor), self._known.get(core, _ANY)[:2])
+        known = self._known.get(core, _ANY)[:2]
+        if len(core) > 1 and (shared := [a for a in core[0][0] if all(a in p for p, _ in core)]):
+            # Such as h * w - w, which is w * (h - 1).
+            rest = self._sum(((_without(atoms, shared[0]), n) for atoms, n in core), 0)
+            product = _times(self._known[(((shared[0],), 1),)][:2], self.bounds(rest))
+            known = max(known[0], product[0]), min(known[1], product[1])
+        known = _times((factor, factor), known)
         return max(low, known[0] + number.constant), min(high, known[1] + number.constant)
 
     def _narrow(self, facts: dict[Terms, Bounds], number: Any, low: float, high: float) -> None:
@@ -303,6 +353,25 @@ class Record:
     def _require(self, number: Size, low: float, high: float) -> None:
         for facts in (self._known, self.required):
             self._narrow(facts, number, low, high)
+        ((first, *others), _), *more = core = _core(number.terms)[0]
+        if not others and not more and self._known[core].low == self._known[core].high:
+            self._fixed[first] = self.atoms[first].value
+
+    def reduced(self, number: Any) -> Any:
+        """The same number, without the atoms that conditions have fixed since it was made."""
+        fixed = self._fixed
+        if not fixed or type(number) is not Size:
+            return number
+        if not any(atom in fixed for atoms, _ in number.terms for atom in atoms):
+            return number
+        terms = (
+            (
+                tuple(a for a in atoms if a not in fixed),
+                n * math.prod(fixed.get(a, 1) for a in atoms),
+            )
+            for atoms, n in number.terms
+        )
+        return self.reduced(self._sum(terms, number.constant))
 
     def at_most(self, a: Any, b: Any) -> bool:
         if isinstance(a, float) or isinstance(b, float):
@@ -315,11 +384,11 @@ class Record:
 
     def less(self, a: Any, b: Any) -> bool:
         if not (isinstance(a, float) or isinstance(b, float)):
-            return self.at_most(a + 1, b)
+            return bool(a + 1 <= b)
         if type(a) is Size and type(b) is float and math.isfinite(b):
-            return self.less(a, math.ceil(b))
+            return bool(a < math.ceil(b))
         if type(b) is Size and type(a) is float and math.isfinite(a):
-            return self.less(math.floor(a), b)
+            return bool(math.floor(a) < b)
         a, b = self._float(a), self._float(b)
         return bool(self._whole("<", (a, b), int(_value(a) < _value(b)), 0, 1) >= 1)
 
@@ -340,6 +409,11 @@ class Record:
                 old = self.required.get(core, _ANY)
                 self.required[core] = old._replace(holes=old.holes | {-gap.constant // factor})
         return bool(gap.value == 0)
+
+
+def _without(atoms: tuple[int, ...], atom: int) -> tuple[int, ...]:
+    index = atoms.index(atom)
+    return atoms[:index] + atoms[index + 1 :]
 
 
 def _over(bound: float, divisor: float) -> float:

@@ -8,7 +8,7 @@ from cenote.sizes.numbers import Atom, Real, Size, Terms
 
 # Expressions share their parts, so written out in full they could grow exponentially.
 _DEPTH = 5
-_HUGE = 1 << 32
+_HUGE = 1 << 20
 
 
 def describe(

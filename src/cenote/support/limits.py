@@ -7,6 +7,7 @@ import sys
 
 from cenote.errors import DeviceError, UnsupportedError
 from cenote.settings import cgroup_memory
+from cenote.sizes import hint
 from cenote.spec import Spec
 
 MAX_RANK = 24  # converters and windows may double it, and NumPy stops at 64
@@ -53,7 +54,7 @@ def require_rank(rank: int, what: str) -> None:
 def require_memory(spec: Spec, what: str) -> None:
     require_rank(spec.ndim, what)
     # An empty array counts as if it were not: index tables are built along its other axes.
-    needed = math.prod(filter(None, spec.shape)) * spec.dtype.itemsize
+    needed = math.prod(filter(None, map(hint, spec.shape))) * spec.dtype.itemsize
     if needed > _SURELY_THERE and needed > machine_bytes():
         raise DeviceError(
             f"{what}, {spec}, would need {_in_gib(needed)} GiB of memory, and this process "

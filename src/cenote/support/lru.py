@@ -32,5 +32,8 @@ class Lru(Generic[K, V]):
         """The latest used first."""
         return reversed(list(self._items.values()))
 
+    def items(self) -> list[tuple[K, V]]:
+        return list(self._items.items())
+
     def __len__(self) -> int:
         return len(self._items)

@@ -1,7 +1,6 @@
 """From NumPy-style axes, shapes and mixed operands to what ops take."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.ops.logic import Cast
+from cenote.sizes import as_index, pinned
 from cenote.spec import ALL_DTYPES, BOOL, FLOAT32, INT64, DType, Shape, is_float
 from cenote.tensor.dispatch import apply, as_operand
 
@@ -23,7 +23,7 @@ def integers(values: Any, name: str) -> tuple[int, ...]:
     if len(items) == 1 and isinstance(items[0], tuple | list | range):
         items = items[0]
     try:
-        return tuple(map(operator.index, items))
+        return tuple(map(as_index, items))
     except TypeError:
         raise ArgumentError(f"{name}={values!r} is not made of whole numbers; use ints") from None
 
@@ -69,7 +69,7 @@ def resolve_dtype(dtype: Any, name: str) -> DType:
 
 def promote(*operands: Any, floats: bool = False) -> list[Any]:
     """The operands in one dtype. Python's numbers and lists, and integers, never widen a float."""
-    values = [x.item() if isinstance(x, np.generic) else x for x in operands]
+    values = [x.item() if isinstance(x, np.generic) else pinned(x) for x in operands]
     values = [x if type(x) in _NUMBERS else as_operand(x, "operand") for x in values]
     pairs = zip(values, operands, strict=True)
     dtypes = [

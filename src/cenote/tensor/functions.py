@@ -57,8 +57,8 @@ def stack(arrays: Sequence[Any], axis: int = 0, *, device: str | None = None) ->
         given = "empty" if isinstance(arrays, list | tuple) else f"a {type(arrays).__name__}"
         raise ArgumentError(f"stack: arrays is {given}; pass a list of one array or more")
     parts = promote(*arrays)
-    shape, *others = dict.fromkeys(x.shape for x in parts)
-    if others:
+    shape = parts[0].shape
+    if others := [x.shape for x in parts if x.shape != shape]:
         raise ArgumentError(
             f"stack: arrays holds shapes {shape} and {others[0]}; give them one shape, "
             "or join them along an axis that they have with cenote.concat"

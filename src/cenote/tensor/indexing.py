@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from cenote.errors import ArgumentError
 from cenote.ops.indexing import Gather
 from cenote.ops.movement import Slice
 from cenote.runtime.arrays import as_array
+from cenote.sizes import as_index, hint, length_of, sliced, span
 from cenote.spec import INT64, Array, Shape
 from cenote.tensor.core import TensorCore
 from cenote.tensor.dispatch import apply, as_operand
@@ -45,8 +45,9 @@ def select(x: Any, key: Any) -> Any:
     parts = tuple(part if _is_basic(part) else _as_indices(part) for part in parts)
     with index_errors(x.shape):
         if is_basic:
-            shape = np.broadcast_to(False, x.shape)[parts].shape
-            return piece(Slice(_ranges(parts, x.shape)), x).reshape(shape)
+            np.broadcast_to(False, tuple(map(hint, x.shape)))[tuple(map(_hinted, parts))]  # checks
+            ranges, shape = _ranges(parts, x.shape)
+            return piece(Slice(ranges), x).reshape(shape)
         if len(parts) == 1 and parts[0].dtype.kind in "iu" and x.ndim:
             return apply(Gather(0), x, np.arange(len(x))[parts[0]])  # whole rows, as for a batch
         return apply(Gather(0), x.flatten(), _flat_positions(parts, x.shape))
@@ -64,20 +65,28 @@ def _as_indices(part: Any) -> Array:
     return np.asarray(part._data) if isinstance(part, TensorCore) else as_array(part, "the index")
 
 
-def _ranges(parts: tuple[Any, ...], shape: Shape) -> tuple[range, ...]:
-    given = [part for part in parts if part is not None]
-    gap = given.index(...) if ... in given else len(given)
-    after = given[gap + 1 :]
-    filled = [*given[:gap], *[slice(None)] * (len(shape) - gap - len(after)), *after]
-    return tuple(
-        range(size)[part] if isinstance(part, slice) else _single(part, size)
-        for part, size in zip(filled, shape, strict=True)
+def _hinted(part: Any) -> Any:
+    return (
+        slice(hint(part.start), hint(part.stop), part.step) if type(part) is slice else hint(part)
     )
 
 
-def _single(index: Any, size: int) -> range:
-    position = operator.index(index) % size
-    return range(position, position + 1)
+def _ranges(parts: tuple[Any, ...], shape: Shape) -> tuple[tuple[range, ...], Shape]:
+    """What a basic key keeps of each axis, and the result's shape."""
+    gap = next((index for index, part in enumerate(parts) if part is ...), len(parts))
+    named = sum(part is not None and part is not ... for part in parts)
+    ranges: list[range] = []
+    result = []
+    for part in (*parts[:gap], *[slice(None)] * (len(shape) - named), *parts[gap + 1 :]):
+        if part is None:
+            result.append(1)
+        elif isinstance(part, slice):
+            ranges.append(sliced(shape[len(ranges)], part))
+            result.append(length_of(ranges[-1]))
+        else:
+            position = as_index(part) + (shape[len(ranges)] if part < 0 else 0)
+            ranges.append(span(position, position + 1))
+    return tuple(ranges), tuple(result)
 
 
 def _flat_positions(parts: tuple[Any, ...], shape: Shape) -> Array:
@@ -99,9 +108,9 @@ def split(x: Any, sizes: Any, axis: int) -> tuple[Any, ...]:
             )
     else:
         step = whole(sizes, "split: sizes")
-        stops = [*range(step, length, step), length]
+        stops = [*(step * n for n in range(1, -(-length // step))), length]
     bounds = itertools.pairwise([0, *stops])
-    return tuple(piece(Slice.along(x.shape, axis, range(*pair)), x) for pair in bounds)
+    return tuple(piece(Slice.along(x.shape, axis, span(*pair)), x) for pair in bounds)
 
 
 def gather(x: Any, axis: int, index: Any) -> Any:

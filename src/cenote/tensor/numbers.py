@@ -4,6 +4,7 @@ import math
 import numbers
 
 from cenote.errors import ArgumentError
+from cenote.sizes import as_index
 
 
 def is_real(value: object) -> bool:
@@ -24,6 +25,10 @@ def real(
 
 
 def whole(value: object, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or as_index(value) < least
+    ):
         raise ArgumentError(f"{name}={value!r} cannot be used; give a whole number from {least}")
-    return int(value)
+    return as_index(value)

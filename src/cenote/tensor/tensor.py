@@ -14,6 +14,7 @@ from cenote.ops import Op, activation, arithmetic, logic, movement, reduction
 from cenote.ops.indexing import ArgMax, TopK
 from cenote.ops.normalization import Moments
 from cenote.ops.softmax import Softmax
+from cenote.sizes import span
 from cenote.spec import BOOL, FLOAT32, INT64, Array, Spec
 from cenote.support.habits import add_habits
 from cenote.tensor.arguments import (
@@ -298,7 +299,7 @@ class Tensor(TensorCore):
     def squeeze(self, axis: Axes = None) -> Tensor:
         """A view without those of the given axes that have size 1."""
         axes = resolve_axes(axis, self.ndim, "squeeze: axis")
-        return self.reshape([n for i, n in enumerate(self.shape) if n != 1 or i not in axes])
+        return self.reshape([n for i, n in enumerate(self.shape) if i not in axes or n != 1])
 
     @takes_dim
     def unsqueeze(self, axis: int) -> Tensor:
@@ -349,7 +350,9 @@ class Tensor(TensorCore):
     def flip(self, *axes: Any, dims: Axes = None) -> Tensor:
         """A copy in reverse order along the given axes, or along all."""
         flipped = resolve_axes(axes or dims, self.ndim, "flip: axes")
-        ranges = (range(n)[:: -1 if i in flipped else 1] for i, n in enumerate(self.shape))
+        ranges = (
+            span(n - 1, -1, -1) if i in flipped else span(n) for i, n in enumerate(self.shape)
+        )
         return self._apply(movement.Slice(tuple(ranges)))
 
     @takes_dim

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
+import math
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,9 +16,11 @@ from cenote.errors import ArgumentError, UnsupportedError
 from cenote.graph import Constant, Graph, Input, Value, fold, named
 from cenote.ops import Op
 from cenote.ops.movement import Reshape
+from cenote.sizes import any_free
 from cenote.spec import Array, Spec
 from cenote.tensor import modes
 from cenote.tensor.dispatch import as_operand
+from cenote.tensor.spellings import Size
 from cenote.tensor.tensor import Tensor
 
 
@@ -30,6 +34,24 @@ def example_spec(example: Any, name: str) -> Spec:
         )
     operand = as_operand(example, name)
     return Spec(operand.shape, operand.dtype.newbyteorder("="))
+
+
+class _FreeSize:
+    """`x.size(0)` pins no size. Any other use takes the number of elements, and pins that."""
+
+    __class__ = int  # type: ignore[assignment]
+    __call__ = Size.__call__
+
+    def __init__(self, spec: Spec) -> None:
+        self.shape = spec.shape
+
+
+def _of_count(size: _FreeSize, name: str) -> Any:
+    return getattr(int(math.prod(size.shape)), name)
+
+
+for _name in vars(int).keys() - {"__doc__", "__getattribute__", "__new__"}:
+    setattr(_FreeSize, _name, property(functools.partial(_of_count, name=_name)))
 
 
 class Traced(Tensor):
@@ -57,6 +79,10 @@ class Traced(Tensor):
             f"compile: the code reads the values of a tensor ({self._spec}), which are not known "
             "until the model runs; use only cenote's functions on it, and branch only on shapes"
         )
+
+    @property
+    def size(self) -> Any:
+        return _FreeSize(self._spec) if any_free(self.shape) else super().size
 
     def __repr__(self) -> str:
         return f"Tensor(<traced {self._spec}>)"

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cenote.errors import ArgumentError
+from cenote.sizes import as_index
+from cenote.sizes import least as smallest
 from cenote.window.geometry import Axis, Rounding, Window
 
 PerAxis: TypeAlias = int | Sequence[int]
@@ -22,11 +24,13 @@ def _is_sequence(value: object) -> bool:
 
 
 def _is_whole(value: Any) -> bool:
+    if isinstance(value, int):
+        return not isinstance(value, bool)
     try:
         operator.index(value)  # arrays of every kind have `__index__`, and most raise
     except TypeError:
         return False
-    return not isinstance(value, bool)
+    return True
 
 
 def per_axis(value: Any, rank: int, name: str, *, least: int = 1) -> tuple[int, ...]:
@@ -39,7 +43,7 @@ def per_axis(value: Any, rank: int, name: str, *, least: int = 1) -> tuple[int, 
         )
     if not all(map(_is_whole, values)):
         raise ArgumentError(f"{name}={value!r} is not made of whole numbers; use integers")
-    numbers = tuple(map(operator.index, values))
+    numbers = tuple(map(as_index, values))
     if any(number < least for number in numbers):
         raise ArgumentError(f"{name}={value!r} is too small; use at least {least} on every axis")
     return numbers
@@ -125,7 +129,7 @@ def unpooled_sizes(
     pads = pad_pairs(padding, rank, f"{caller}: padding")
     axes = map(Axis.transposed, lengths, kernels, strides, dilations, pads)
     sizes = tuple(axis.size for axis in axes)
-    if min(sizes) < 1:
+    if smallest(*sizes) < 1:
         raise ArgumentError(
             f"{caller}: padding={padding!r} leaves an output of size {sizes}; use less padding"
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cenote.errors import ArgumentError
+from cenote.sizes import hint, most
 from cenote.window.geometry import AdaptiveAxis, PoolAxis
 
 # A kernel nests a loop for each axis, and compiling deep nests takes seconds.
@@ -20,19 +21,19 @@ def check_bounds(caller: str, window: Sequence[PoolAxis]) -> None:
             f"{caller}: the window has {len(window)} axes; slide it along {MAX_AXES} at most"
         )
     for axis in window:
-        limit = max(axis.size, MAX_EXCESS)
+        limit = most(axis.size, MAX_EXCESS)
         if isinstance(axis, AdaptiveAxis):
             numbers = [("output_size", axis.length, limit)]
         else:
             numbers = [
-                ("stride", axis.stride, max(axis.size, MAX_STEP)),
-                ("dilation", axis.dilation, max(axis.size, MAX_STEP)),
-                ("padding", max(axis.before, axis.after), limit),
+                ("stride", axis.stride, most(axis.size, MAX_STEP)),
+                ("dilation", axis.dilation, most(axis.size, MAX_STEP)),
+                ("padding", most(axis.before, axis.after), limit),
                 ("the kernel's reach past the padding", axis.overhang - axis.after, limit),
             ]
-        for name, value, most in numbers:
-            if value > most:
+        for name, value, highest in numbers:
+            if hint(value) > hint(highest):
                 raise ArgumentError(
                     f"{caller}: {name} comes to {value} on an axis of size {axis.size}; "
-                    f"keep it to {most} at most"
+                    f"keep it to {highest} at most"
                 )

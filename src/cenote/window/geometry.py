@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from cenote.sizes import least, most
 from cenote.spec import Array, format_shape
 
 # "ceil_drop" rounds up, then drops a last window that would start past the input.
@@ -46,8 +47,8 @@ class Axis(NamedTuple):
         """The axis for explicit pads. Its length is below 1 if the window does not fit."""
         room = size + sum(pads) - (dilation * (kernel - 1) + 1)
         length = (room // stride if rounding == "floor" else ceil_div(room, stride)) + 1
-        if rounding == "ceil_drop" and (length - 1) * stride >= size + pads[0]:
-            length -= 1
+        if rounding == "ceil_drop":
+            length -= least(most((length - 1) * stride - size - pads[0] + 1, 0), 1)
         return cls(size, kernel, stride, dilation, *pads, length)
 
     @classmethod
@@ -56,7 +57,7 @@ class Axis(NamedTuple):
     ) -> Axis:
         """TensorFlow's SAME: an odd cell of padding goes at the end, or with `lower` the start."""
         length = ceil_div(size, stride)
-        total = max((length - 1) * stride + dilation * (kernel - 1) + 1 - size, 0)
+        total = most((length - 1) * stride + dilation * (kernel - 1) + 1 - size, 0)
         before = ceil_div(total, 2) if lower else total // 2
         return cls(size, kernel, stride, dilation, before, total - before, length)
 
@@ -92,7 +93,7 @@ class Axis(NamedTuple):
     @property
     def overhang(self) -> int:
         """How far the last window reaches past the input."""
-        return max((self.length - 1) * self.stride + self.extent - self.before - self.size, 0)
+        return most((self.length - 1) * self.stride + self.extent - self.before - self.size, 0)
 
     @property
     def is_identity(self) -> bool:

@@ -15,7 +15,7 @@ from cenote.backends.protocol import WeightStore
 from cenote.graph import Graph
 from cenote.native.image import Image
 from cenote.settings import cache_folder, get_threads
-from cenote.sizes import Record
+from cenote.sizes import Record, any_free
 from cenote.support.limits import enough_memory
 
 
@@ -25,7 +25,9 @@ def lower(graph: Graph, threads: int, weights: WeightStore, precision: str = "fl
     graph = passes.fit_norms(passes.simplify(graph, lambda node: not registry.lacking("cpu", node)))
     registry.require_support(graph, "cpu")
     target = current_target()
-    graph = form_chains(passes.fuse(graph), target, threads)
+    graph = passes.fuse(graph)
+    if not any(any_free(x.shape) for x in graph.inputs):  # bands are cut for a size
+        graph = form_chains(graph, target, threads)
     with enough_memory():
         return Lowering(graph, target, threads, weights, precision)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from cenote import sizes
 from cenote.backends.arena import assign_offsets, lifetimes
-from cenote.backends.buffers import Buffer, View
+from cenote.backends.buffers import Buffer, View, Words
 from cenote.backends.cpu import filler, jit, scheduler
 from cenote.backends.cpu.kernel import Call, Places, Subplan, flatten
 from cenote.backends.cpu.recipes import Given, Recipe, word_of
@@ -49,7 +49,11 @@ def plan_arena(calls: Sequence[Call], ports: Sequence[Buffer]) -> tuple[Places, 
     """Places for what the calls use, and the arena's size."""
     places = {port: (slot, 0) for slot, port in enumerate(ports, layouts.FIRST_PORT_SLOT)}
     used = ([view.buffer for view in call.views] for call in calls)
-    lives = {b: life for b, life in lifetimes(used).items() if b.array is None and b not in places}
+    lives = {
+        buffer: life
+        for buffer, life in lifetimes(used).items()
+        if buffer.array is None and buffer not in places and not isinstance(buffer, Words)
+    }
     offsets, total = assign_offsets(list(lives.values()), pool.ALIGNMENT)
     places |= {b: (layouts.ARENA_SLOT, offset) for b, offset in zip(lives, offsets, strict=True)}
     return places, total
@@ -107,7 +111,7 @@ class _Table:
                 self.words[position] = word_of(number)
 
     def _point(self, position: int, at: int) -> None:
-        self.words[position] = 8 * at
+        self.write(position, [8 * at])
         self.patches.append((position, Given(layouts.TABLE_VALUE)))
 
     def add_plan(self, plan: Subplan, thread_count: int) -> int:
@@ -130,17 +134,25 @@ class _Table:
         return header
 
     def _add_arguments(self, call: Call, places: Places) -> int:
-        start, subplans = len(self.words), []
+        start, inner = len(self.words), list[tuple[int, Subplan | Words, int]]()
         for argument in flatten(list(call.arguments.values())):
             if isinstance(argument, Subplan):
-                subplans.append((self.append([layouts.CONSTANT_SLOT, 0])[1], argument))
+                inner.append((self.append([layouts.CONSTANT_SLOT, 0])[1], argument, 0))
+            elif isinstance(argument, View) and isinstance(argument.buffer, Words):
+                position = self.append([layouts.CONSTANT_SLOT, 0])[1]
+                inner.append((position, argument.buffer, argument.offset))
             elif isinstance(argument, View):
                 self._add_pointer(argument, places)
             else:
                 self.append([argument])
-        headers = {plan: self.add_plan(plan, 1) for plan in dict.fromkeys(p for _, p in subplans)}
-        for position, plan in subplans:
-            self._point(position, headers[plan])
+        starts = {
+            part: self.append(part.numbers).start
+            if isinstance(part, Words)
+            else self.add_plan(part, 1)
+            for part in dict.fromkeys(part for _, part, _ in inner)
+        }
+        for position, part, offset in inner:
+            self._point(position, starts[part] + offset)
         return start
 
     def _add_pointer(self, view: View, places: Places) -> None:

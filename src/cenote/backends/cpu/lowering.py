@@ -25,9 +25,17 @@ from cenote.graph import Constant, Graph, Node, Value
 from cenote.native import pool
 from cenote.native.image import Image
 from cenote.ops import Op
-from cenote.sizes import Record
+from cenote.sizes import (
+    Record,
+    hint,
+    is_free,
+    require,
+)
 from cenote.spec import INT64, Array, DType, Shape, Spec
 from cenote.support import spilling
+
+# How much larger than at first a free size may get, where a constant must be as large as it.
+ROOM_TO_GROW = 16
 
 Rule = TypeVar("Rule", bound=Callable[["Lowering", Node], None])
 
@@ -129,7 +137,8 @@ class Lowering(Caller, NodeLoop[Call]):
 
     def zeros(self, count: int, dtype: DType, zero: int = 0) -> View:
         """At least `count` zeros, or zero points, to stand in for padding."""
-        size = 1 << count.bit_length()
+        size = 1 << (hint(count) * (ROOM_TO_GROW if is_free(count) else 1)).bit_length()
+        require(count <= size)
         return self.stored(("zeros", size, dtype, zero), lambda: _filled(size, dtype, zero))
 
     def prepared(

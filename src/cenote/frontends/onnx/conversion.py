@@ -13,6 +13,7 @@ from cenote.frontends.onnx.converters import Converter
 from cenote.frontends.onnx.converters.operands import build, folded
 from cenote.frontends.onnx.program import Call, Program
 from cenote.graph import Constant, Graph, Input, Value, named
+from cenote.graph.values import literal_numbers
 from cenote.ops.logic import Cast
 from cenote.passes.integers import to_integers
 from cenote.spec import FLOAT32, DType, compute_dtype, is_float
@@ -113,7 +114,8 @@ def _apply(
     )
     for result in results:
         require_memory(result.spec, "its result")
-    if any(y.node for y in results) and all(isinstance(x, Constant) for x in values if x):
+    known = (isinstance(x, Constant) or literal_numbers(x) is not None for x in values if x)
+    if any(y.node for y in results) and all(known):
         results = folded(Graph([], results)).outputs
     # A float result has the dtype of the first float operand, unless the op says otherwise.
     inherited = FLOAT32 if "dtypes" in extra else next(filter(is_float, dtypes), FLOAT32)

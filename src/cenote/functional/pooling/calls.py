@@ -18,6 +18,7 @@ from cenote.functional.pooling.named import is_named, like, numbered_axes
 from cenote.ops.pooling import Pool
 from cenote.runtime.arrays import as_array
 from cenote.settings import get_threads
+from cenote.sizes import any_free
 
 MAX_CALLS = 1024
 
@@ -48,6 +49,8 @@ def call(
         x, rules = read_input(x, nodata, min_count, keep_dtype, in_memory=out is not None)
     plain = type(x) is np.ndarray and out is named is rules is None
     direct = plain and (flags := x.flags).c_contiguous and flags.aligned
+    if not plain and any_free(x.shape):
+        return pool(translate(x.shape, *arguments), x, out=out, keepdims=keepdims, rules=rules)
     try:
         # Unlike a tuple, these bytes tell 2 from 2.0 and 1 from True, and they allow lists.
         # Version 2 is the last whose bytes do not depend on reference counts.

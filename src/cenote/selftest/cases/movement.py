@@ -7,6 +7,7 @@ import numpy as np
 
 from cenote.graph import Constant, Value
 from cenote.ops.arithmetic import Add, Maximum
+from cenote.ops.free import Counting, Literal
 from cenote.ops.indexing import Gather, GatherElements, Ravel, ScatterAdd, ScatterElements
 from cenote.ops.logic import BitCast
 from cenote.ops.movement import Broadcast, Concat, Embed, Pad, Reshape, Slice, Transpose
@@ -117,3 +118,9 @@ def _resize(kind: Any, rng: Rng, dtype: str) -> Cases:
             else:
                 dy = random_array(rng, op.evaluate([x])[0].shape, dtype)
                 yield case(ResizeGrad(op.samplings, op.axes), dy)
+
+
+@makes(Counting, Literal)
+def _from_sizes(kind: Any, rng: Rng, dtype: str) -> Cases:
+    op = Counting(5000) if kind is Counting else Literal((3, -1, 70, 0, 2, 9), (2, 3))
+    yield case(op, np.zeros((), dtype), exact=True)

@@ -10,8 +10,9 @@ from cenote.backends.buffers import View, coalesce
 from cenote.backends.cpu.calling import Caller
 from cenote.backends.cpu.codegen import Count, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
-from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS, map_views
+from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS, map_views, step_class
 from cenote.ops.fused import IDENTITY
+from cenote.sizes import hint, is_free, length_of, span, surely
 from cenote.window import ceil_div
 
 # Up to this many channels, such as an image's colours, are woven together without a full tile.
@@ -117,9 +118,9 @@ class Transposition(Kernel):
 def _transpose(lowering: Caller, x: View, y: View) -> None:
     *outer, height, width = y.shape
     lanes = min(lowering.target.lanes(x.dtype), 16)
-    if width <= FEW and y.strides[-2] == width:
+    if not is_free(width) and width <= FEW and y.strides[-2] == width:
         kernel, unit = Transposition(lanes, few_columns=width), (UNIT_ELEMENTS, width)
-    elif height <= FEW and x.strides[-1] == height:
+    elif not is_free(height) and height <= FEW and x.strides[-1] == height:
         kernel, unit = Transposition(lanes, few_rows=height), (height, UNIT_ELEMENTS)
     else:
         kernel, unit = Transposition(lanes), (64, 64)
@@ -138,15 +139,16 @@ def _transpose(lowering: Caller, x: View, y: View) -> None:
 
 def copy(lowering: Caller, source: View, destination: View) -> None:
     """Copy, with broadcasting, unless the two are the same memory. The dtypes are equal."""
-    if destination.size == 0 or source.same_as(destination):
+    if surely(destination.size, 0) or source.same_as(destination):
         return
     bits = np.dtype(f"u{source.dtype.itemsize}")  # one kernel for each width, and NaNs stay whole
-    order = sorted(range(len(destination.shape)), key=lambda i: -abs(destination.strides[i]))
+    order = sorted(range(len(destination.shape)), key=lambda i: -abs(hint(destination.strides[i])))
     views = (source.broadcast(destination.shape), destination)
     x, y = coalesce([view._replace(dtype=bits).transpose(order) for view in views])
     last = len(y.shape) - 1
-    if last > 0 and y.strides[-1] == 1 and x.strides[-1] not in (0, 1) and 1 in x.strides:
-        dense = x.strides.index(1)
+    steps = list(map(step_class, x.strides))
+    if last > 0 and surely(y.strides[-1], 1) and steps[-1] not in (0, 1) and 1 in steps:
+        dense = steps.index(1)
         order = [*(axis for axis in range(last) if axis != dense), dense, last]
         _transpose(lowering, x.transpose(order), y.transpose(order))
     else:
@@ -160,7 +162,7 @@ def fill(lowering: Caller, value: float, destination: View) -> None:
 def fill_around(lowering: Caller, value: float, whole: View, inside: Sequence[range]) -> None:
     """Fill what lies outside a box of unit steps."""
     for axis, kept in enumerate(inside):
-        for border in (range(kept.start), range(kept.stop, whole.shape[axis])):
-            if border:
+        for border in (span(kept.start), span(kept.stop, whole.shape[axis])):
+            if not surely(length_of(border), 0):
                 fill(lowering, value, whole.along(axis, border))
         whole = whole.along(axis, kept)

@@ -7,13 +7,16 @@ from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node, Value
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import Formula
+from cenote.sizes import surely
 from cenote.spec import ALL_DTYPES
 
 
 def streamable(lowering: Lowering, value: Value) -> View:
     """A view whose rows load as vectors: transposing first is much cheaper than gathering."""
     view = lowering.view(value)
-    strides = [stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
+    strides = [
+        stride for size, stride in zip(view.shape, view.strides, strict=True) if not surely(size, 1)
+    ]
     return lowering.dense(value) if strides and step_class(strides[-1]) is None else view
 
 

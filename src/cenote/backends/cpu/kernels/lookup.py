@@ -13,6 +13,7 @@ from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
 from cenote.ops.quantized import Lookup
+from cenote.sizes import least
 from cenote.spec import BYTE, CODES
 from cenote.window import ceil_div
 
@@ -96,7 +97,7 @@ def lower_lookup(lowering: Lowering, node: Node) -> None:
     if all(view.is_dense for view in views):
         shape = (1, codes.spec.size)
     x, y = (view.reshaped(shape)._replace(dtype=BYTE) for view in views)
-    columns = min(shape[1], UNIT_ELEMENTS)
+    columns = least(shape[1], UNIT_ELEMENTS)
     rows = UNIT_ELEMENTS // columns
     lowering.call(
         TableLookup(),

@@ -10,6 +10,7 @@ from cenote.backends.cpu.codegen import Count, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.expressions import cost, emit_formula, widest
 from cenote.ops.fused import IDENTITY, Formula
+from cenote.sizes import is_free, least, most, surely
 from cenote.window import ceil_div
 
 # A unit is a block of about this many elements: enough to pay for finding its address.
@@ -18,7 +19,7 @@ UNIT_ELEMENTS = 4096
 
 def step_class(stride: int) -> int | None:
     """What a kernel must know of a stride along its vectors: a small number, or just "other"."""
-    return stride if stride in (-1, 0, 1, 2) else None
+    return stride if not is_free(stride) and stride in (-1, 0, 1, 2) else None
 
 
 def load_along(
@@ -90,7 +91,7 @@ def map_views(
     lowering: Caller, formula: Formula, inputs: Sequence[View], outputs: Sequence[View]
 ) -> None:
     """`outputs = formula(*inputs)`, with the inputs broadcast to the outputs' shape."""
-    if outputs[0].size == 0:
+    if surely(outputs[0].size, 0):
         return
     views = with_rank([*(x.broadcast(outputs[0].shape) for x in inputs), *outputs], 2)
     inputs, outputs = views[: len(inputs)], views[len(inputs) :]
@@ -98,8 +99,8 @@ def map_views(
     lanes = lowering.target.lanes(widest(formula, [x.dtype for x in inputs]))
     if not all(view.has_dense_rows for view in outputs):
         lanes = 1
-    columns = min(width, UNIT_ELEMENTS)
-    rows = UNIT_ELEMENTS // max(columns, lanes)
+    columns = least(most(width, 1), UNIT_ELEMENTS)
+    rows = UNIT_ELEMENTS // most(columns, lanes)
     vectors = math.prod(shape[:-1]) * ceil_div(width, lanes)
     lowering.call(
         Map(formula, lanes, tuple(step_class(x.strides[-1]) for x in inputs)),

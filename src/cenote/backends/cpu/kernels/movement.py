@@ -7,6 +7,7 @@ from cenote.backends.placement import parts, viewed
 from cenote.graph import Node
 from cenote.ops.logic import BitCast
 from cenote.ops.movement import Broadcast, Concat, Embed, Pad, Reshape, Slice, Transpose
+from cenote.sizes import span
 from cenote.spec import ALL_DTYPES
 
 
@@ -52,7 +53,7 @@ def lower_pad(lowering: Lowering, node: Node) -> None:
         fill_around(lowering, op.value, y, box)
         return
     for axis, size in enumerate(x.shape):  # each axis extends what the earlier ones made
-        box[axis] = range(y.shape[axis])
+        box[axis] = span(y.shape[axis])
         if any(op.pads[axis]):
             _extend(lowering, op, axis, size, y.select(box))
 
@@ -62,9 +63,7 @@ def _extend(lowering: Lowering, op: Pad, axis: int, size: int, y: View) -> None:
     (before, after), period = op.pads[axis], op.period(size)
     near = (before, after) if op.mode == "edge" else (min(before, period), min(after, period))
     start, stop = before - near[0], before + size + near[1]
-    inside, part = (
-        y.along(axis, range(*ends)) for ends in ((before, before + size), (start, stop))
-    )
+    inside, part = (y.along(axis, span(*ends)) for ends in ((before, before + size), (start, stop)))
     for target, source in Pad((near,), op.mode).runs(0, size):
         copy(lowering, inside.along(axis, source), part.along(axis, target))
     while start or stop < y.shape[axis]:

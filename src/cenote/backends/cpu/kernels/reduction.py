@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cenote.backends.buffers import View, coalesce
 from cenote.backends.cpu.codegen import Count, Pointer, Type, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
@@ -15,8 +13,10 @@ from cenote.backends.cpu.kernels.expressions import NUMBERS, cost, emit_formula,
 from cenote.backends.cpu.kernels.mapping import load_along, map_views, step_class
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
+from cenote.ops.elementwise import broadcast
 from cenote.ops.fused import IDENTITY, Formula
 from cenote.ops.reduction import Max, Mean, Min, Prod, Reduction, Sum, extreme
+from cenote.sizes import is_free, surely
 from cenote.spec import ALL_DTYPES, FLOATS, DType, compute_dtype
 from cenote.window import ceil_div
 
@@ -157,10 +157,10 @@ def _reduce_axis(
 ) -> None:
     *outer, length, width = shape = inputs[0].shape
     y = outputs[0]
-    along_rows, lanes = width == 1, lowering.target.lanes(y.dtype)
+    along_rows, lanes = surely(width, 1), lowering.target.lanes(y.dtype)
     steps = tuple(step_class(x.strides[-2 if along_rows else -1]) for x in inputs)
     lowering.call(
-        Reduce(kind, formula, lanes, steps, along_rows, divisor != 1),
+        Reduce(kind, formula, lanes, steps, along_rows, not surely(divisor, 1)),
         math.prod(outer) * y.shape[-2] * ceil_div(width, UNIT_COLUMNS),
         math.prod(shape) / lanes * (cost(formula) / 2 + 2 * len(inputs)) + 20 * math.prod(outer),
         0 if along_rows else len(outputs) * UNIT_COLUMNS * compute_dtype(y.dtype).itemsize,
@@ -170,7 +170,7 @@ def _reduce_axis(
         y_strides=y.strides,
         shape=shape,
         piece=ceil_div(length, y.shape[-2]),
-        divisor=float(divisor),
+        divisor=divisor * 1.0,
     )
 
 
@@ -180,39 +180,46 @@ def reduce_views(
     inputs: Sequence[View],
     outputs: Sequence[View],
     formula: Formula = IDENTITY,
+    *,
+    in_pieces: bool = True,
 ) -> None:
     """Reduce each result of `formula(*inputs)` over the axes where the outputs have size 1.
 
     The outputs are dense, and alike in shape and dtype.
     """
-    shape, dtype = np.broadcast_shapes(*(x.shape for x in inputs)), outputs[0].dtype
+    shape, dtype = broadcast(formula, [x.shape for x in inputs]), outputs[0].dtype
     count = math.prod(shape) // outputs[0].size
     if count == 0:
         for y in outputs:
             fill(lowering, math.nan if kind is Mean else _identity(kind, dtype), y)
         return
-    if count == 1:
+    if surely(count, 1):
         map_views(lowering, formula, inputs, outputs)
         return
     divisor, kind = (count, Sum) if kind is Mean else (1, kind)
     views = coalesce([view.broadcast(shape) for view in (*inputs, *outputs)])
     # The innermost reduced axis goes first, and what is left is a smaller problem of this kind.
-    axis = max(i for i, stride in enumerate(views[-1].strides) if stride == 0)
+    axis = max(i for i, stride in enumerate(views[-1].strides) if surely(stride, 0))
     if axis == len(views[-1].shape) - 1:
         views = [view.reshaped((*view.shape, 1)) for view in views]
     last = len(views[-1].shape) - 1
     views = [view.transpose([*range(axis), *range(axis + 1, last), axis, last]) for view in views]
     *outer, length, width = views[-1].shape
-    step = (*outer, ceil_div(length, PIECE_COLUMNS if width == 1 else PIECE_ROWS), width)
-    kept = tuple(n if s else 1 for n, s in zip(views[-1].shape, views[-1].strides, strict=True))
+    piece = PIECE_COLUMNS if surely(width, 1) else PIECE_ROWS
+    pieces = ceil_div(length, piece)
+    # A network's maps pass the length of one piece at many sizes, and none should cost a plan.
+    if is_free(length) and (piece == PIECE_COLUMNS or not in_pieces) and length <= piece:
+        pieces = 1
+    step, pairs = (*outer, pieces, width), zip(views[-1].shape, views[-1].strides, strict=True)
+    kept = tuple(1 if surely(stride, 0) else size for size, stride in pairs)
     inputs, outputs = views[: len(inputs)], [y._replace(shape=kept) for y in views[len(inputs) :]]
-    if kept == step:
+    if all(map(surely, kept, step)):
         _reduce_axis(lowering, kind, formula, inputs, outputs, divisor)
         return
     partials = [lowering.temporary(step, compute_dtype(dtype)) for _ in outputs]
     _reduce_axis(lowering, kind, formula, inputs, partials, divisor)
     each = Formula((), tuple(range(len(outputs))))
-    reduce_views(lowering, kind, partials, outputs, each)
+    reduce_views(lowering, kind, partials, outputs, each, in_pieces=not is_free(pieces))
 
 
 @lowers(Mean, dtypes=FLOATS)

@@ -1,19 +1,22 @@
 """Reading one axis through a table: resizing, and its gradient."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from cenote.backends.buffers import View
-from cenote.backends.cpu.codegen import Count, Pointer, Type, Val
+from cenote.backends.cpu.codegen import F32, F64, I64, Count, Pointer, Type, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.copying import copy, fill
 from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
-from cenote.ops.resize import Resampling, Resize, ResizeGrad
-from cenote.spec import ALL_DTYPES, FLOATS, INT64, Array, compute_dtype
+from cenote.ops.resize import NEAR_TIE, Resampling, Resize, ResizeGrad, Sampling
+from cenote.sizes import hint, is_free, most, surely
+from cenote.spec import ALL_DTYPES, FLOATS, INT32, INT64, Array, DType, compute_dtype
 from cenote.window import ceil_div
 
 
@@ -63,28 +66,106 @@ class Resample(Kernel):
         return total.value
 
 
+@dataclass(frozen=True)
+class Tabulate(Kernel):
+    """The tables of a `Sampling` whose sizes are free. A unit is one entry."""
+
+    style: Sampling
+
+    def emit(self, k: KernelBuilder) -> None:
+        style, length = self.style, k["length"]
+        real = F32 if style.mode == "nearest" else F64
+        with k.units() as at:
+            centre = style.centre(at.to(real), *(number.to(real) for number in k["numbers"]))
+            below = k.intrinsic("floor", centre)
+            part, cell = centre - below, below.to(I64)
+            if style.mode == "nearest":
+                part = k.select(k.abs(part - 0.5) <= NEAR_TIE, 0.5, part)
+                up = {"round_prefer_floor": part > 0.5, "round_prefer_ceil": part >= 0.5}
+                cells = [
+                    cell if style.tie == "floor" else cell + up.get(style.tie, part > 0).to(I64)
+                ]
+            else:
+                cells = [cell, cell + 1]
+                for tap, weight in enumerate((1 - part, part)):
+                    k["weights"][at + tap * length] = weight.to(Type.of(k["weights"].dtype))
+            for tap, cell in enumerate(cells):
+                offset = k.minimum(k.maximum(cell, 0), k["last"]) * k["stride"]
+                k["offsets"][at + tap * length] = offset.to(Type.of(k["offsets"].dtype))
+
+
+# The offsets and weights along an axis with a given stride, as (taps, length).
+Tables: TypeAlias = Callable[[int, DType], tuple[View, View | None]]
+
+
+def _listed(lowering: Lowering, indices: Array, weights: Array | None) -> Tables:
+    def tables(stride: int, dtype: DType) -> tuple[View, View | None]:
+        offsets = indices.T * int(stride)
+        return (
+            lowering.table(offsets.astype(INT32 if offsets.max() < 2**31 else INT64)),
+            None if weights is None else lowering.table(weights.T.astype(dtype)),
+        )
+
+    return tables
+
+
+def _computed(lowering: Lowering, sampling: Sampling) -> Tables:
+    size, length, scale = sampling[:3]
+
+    def tables(stride: int, dtype: DType) -> tuple[View, View | None]:
+        shape = (sampling.taps, length)
+        offsets = lowering.temporary(shape, INT32 if size * stride < 2**31 else INT64)
+        weights = None if sampling.mode == "nearest" else lowering.temporary(shape, dtype)
+        lowering.call(
+            Tabulate(sampling._replace(size=0, length=int(length == 1), scale=0.0)),
+            length,
+            30 * length,
+            numbers=[scale * 1.0, 1 / scale, size - 1, most(length - 1, 1)],
+            length=length,
+            last=size - 1,
+            stride=stride,
+            offsets=offsets,
+            weights=weights or (),
+        )
+        return offsets, weights
+
+    return tables
+
+
+def _can_compute(op: Resampling, x: View) -> bool:
+    return (
+        isinstance(op, Resize)
+        and any(map(is_free, (*x.shape[1:], *op.lengths)))
+        and all(
+            s.has_plain_centres and s.mode != "cubic" and not (s.antialias or s.exclude_outside)
+            for s in op.samplings
+        )
+        and len({s.mode for s in op.samplings}) == 1
+    )
+
+
 def _resample(
-    lowering: Lowering, x: View, y: View, axis: int, indices: Array, weights: Array | None
+    lowering: Lowering, x: View, y: View, axis: int, tables: Tables, *, copies: bool
 ) -> None:
-    if weights is None:
+    if copies:
         x, y = (view._replace(dtype=np.dtype(f"u{view.dtype.itemsize}")) for view in (x, y))
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     x, y = (view.reshaped((outer, view.size // (outer * inner), inner)) for view in (x, y))
-    length, gathers = y.shape[1], inner == 1 and y.strides[1] == 1
+    length, gathers = y.shape[1], surely(inner, 1) and y.strides[1] == 1
     lanes = min(lowering.target.lanes(x.dtype), 16 if gathers else 64)
-    offsets = indices.T * x.strides[1]
-    piece = max(UNIT_ELEMENTS // max(inner, 1 if gathers else lanes), 1)
+    offsets, weights = tables(x.strides[1], compute_dtype(x.dtype))
+    piece = most(UNIT_ELEMENTS // most(inner, 1 if gathers else lanes), 1)
     lowering.call(
         Resample(lanes, weights is not None, gathers),
         outer * ceil_div(length, piece),
-        outer * indices.size * (1 if gathers else 3 * ceil_div(inner, lanes)),
+        outer * offsets.size * (1 if gathers else 3 * ceil_div(inner, lanes)),
         x=x,
         y=y,
         x_strides=x.strides,
         y_strides=y.strides,
-        offsets=lowering.table(offsets.astype(np.int32 if offsets.max() < 2**31 else INT64)),
-        weights=() if weights is None else lowering.table(weights.T.astype(compute_dtype(x.dtype))),
-        table_size=indices.size,
+        offsets=offsets,
+        weights=weights or (),
+        table_size=offsets.size,
         length=length,
         inner=inner,
         piece=piece,
@@ -98,18 +179,22 @@ def lower_resize(lowering: Lowering, node: Node) -> None:
     assert isinstance(op, Resampling)
     copies, last = isinstance(op, Resize) and op.is_nearest, len(x.shape) - 1
     # Gathering along the last axis is the slow part, so it is done where the array is smaller.
-    growing = node.output.spec.size > x.size
-    tables = sorted(
-        op.tables(), key=lambda table: -1 if table.axis == last and growing else table.axis
-    )
-    y = lowering.output(node.output, pitched=bool(tables) and tables[-1].axis == last - 1)
+    growing = hint(node.output.spec.size) > hint(x.size)
+    if _can_compute(op, x):
+        tables = {a: _computed(lowering, s) for a, s in zip(op.axes, op.samplings, strict=True)}
+    else:
+        tables = {
+            t.axis: _listed(lowering, t.indices, None if copies else t.weights) for t in op.tables()
+        }
+    axes = sorted(tables, key=lambda axis: -1 if axis == last and growing else axis)
+    y = lowering.output(node.output, pitched=axes[-1:] == [last - 1])
     if x.size == 0:
         fill(lowering, 0, y)
         return
-    for table in tables:
-        shape = (*x.shape[: table.axis], len(table.indices), *x.shape[table.axis + 1 :])
+    for axis in axes:
+        shape = (*x.shape[:axis], y.shape[axis], *x.shape[axis + 1 :])
         between = x.dtype if copies else compute_dtype(x.dtype)
-        result = y if table is tables[-1] else lowering.temporary(shape, between)
-        _resample(lowering, x, result, table.axis, table.indices, None if copies else table.weights)
+        result = y if axis == axes[-1] else lowering.temporary(shape, between)
+        _resample(lowering, x, result, axis, tables[axis], copies=copies)
         x = result
     copy(lowering, x, y)

@@ -7,6 +7,7 @@ import numpy as np
 
 from cenote.backends.buffers import View
 from cenote.backends.cpu.kernels.elementwise import streamable
+from cenote.backends.cpu.kernels.free import counted, listed
 from cenote.backends.cpu.kernels.group_norm import ChannelMoments, run_stages
 from cenote.backends.cpu.kernels.mapping import map_views
 from cenote.backends.cpu.kernels.reduction import reduce_views
@@ -70,8 +71,8 @@ def lower_arg_extremum(lowering: Lowering, node: Node) -> None:
     best, size = lowering.temporary(y.shape, x.dtype), x.shape[op.axis]
     reduce_views(lowering, Max if isinstance(op, ArgMax) else Min, [x], [best])
     index = np.dtype(np.int32) if size < 2**31 else INT64  # narrower means more lanes
-    positions = np.arange(size, dtype=index).reshape(-1, *[1] * (y.ndim - op.axis - 1))
-    tables = map(lowering.table, (positions, np.array(-1 if op.last else size, index)))
+    positions = counted(lowering, size, index).reshaped((size, *[1] * (y.ndim - op.axis - 1)))
+    tables = positions, listed(lowering, [-1 if op.last else size], index)
     formula = trace_formula(op.candidates, [x.dtype, x.dtype, index, index])
     found = lowering.temporary(y.shape, index)
     reduce_views(lowering, Max if op.last else Min, [x, best, *tables], [found], formula)

@@ -24,6 +24,7 @@ from cenote.graph import Constant
 from cenote.ops import Term
 from cenote.ops.elementwise import broadcast
 from cenote.ops.movement import Broadcast, Concat, Pad, Slice
+from cenote.sizes import is_free, least, length_of, most, span, spans, surely
 from cenote.spec import INT64, Spec
 from cenote.support.limits import require_memory
 from cenote.window import ceil_div
@@ -31,11 +32,21 @@ from cenote.window import ceil_div
 
 def sliced(x: Term, kept: dict[int, range]) -> Term:
     """`x` with only the `kept` positions of some axes."""
-    whole = tuple(map(range, x.shape))
-    ranges = tuple(kept.get(axis, every) for axis, every in enumerate(whole))
-    # Exporters write "to the end" as a huge number, which no kernel should meet as a step.
-    ranges = tuple(r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges)
-    return x if ranges == whole else build(Slice(ranges), x)
+    whole = tuple(map(span, x.shape))
+    ranges = tuple(_plainest(kept.get(axis, every)) for axis, every in enumerate(whole))
+    return x if all(map(_same, ranges, whole)) else build(Slice(ranges), x)
+
+
+def _plainest(kept: range) -> range:
+    """Exporters write "to the end" as a huge number, which no kernel should meet as a step."""
+    length = length_of(kept)
+    if is_free(length) or length > 1:
+        return kept
+    return span(kept.start, kept.start + 1) if length else range(0)
+
+
+def _same(a: range, b: range) -> bool:
+    return a.step == b.step and surely(a.start, b.start) and surely(length_of(a), length_of(b))
 
 
 @converts("Transpose")
@@ -54,14 +65,14 @@ def split(x: Term, split: Numbers = None, *, axis: int, outputs: int) -> list[Te
     axis = axis_of(axis, x.ndim)
     size = x.shape[axis]
     chunk = ceil_div(size, outputs)
-    even = tuple(len(range(size)[i * chunk : (i + 1) * chunk]) for i in range(outputs))
+    even = tuple(least(most(size - i * chunk, 0), chunk) for i in range(outputs))
     sizes = integers(split, "split") or even
     require(
-        sum(sizes) == size and min(sizes) >= 0,
+        sum(sizes) == size and least(*sizes) >= 0,
         f"split={sizes} does not add up to axis {axis} of shape {x.shape}; check the input's size",
     )
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [sliced(x, {axis: range(start, stop)}) for start, stop in edges]
+    return [sliced(x, {axis: span(start, stop)}) for start, stop in edges]
 
 
 @converts("Slice")
@@ -78,7 +89,8 @@ def slice_(
     kept = {}
     for axis, start, stop, step in zip(chosen, first, stops, strides, strict=True):
         # Going backwards from before the start, ONNX keeps the first element and Python none.
-        kept[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : stop : step]
+        first_kept = start if step > 0 else most(start, -x.shape[axis])
+        kept[axis] = spans.sliced(x.shape[axis], slice(first_kept, stop, step))
     return sliced(x, kept)
 
 
@@ -88,14 +100,16 @@ def pad(x: Term, pads: Numbers, value: Numbers = None, axes: Numbers = None, *, 
     amounts, chosen = integers(pads, "pads"), axes_of(axes, x.ndim) or range(x.ndim)
     require(len(amounts) == 2 * len(chosen), f"pads={amounts} needs two numbers an axis")
     pairs = {axis: (amounts[i], amounts[i + len(chosen)]) for i, axis in enumerate(chosen)}
-    added = tuple((max(a, 0), max(b, 0)) for a, b in (pairs.get(i, (0, 0)) for i in range(x.ndim)))
+    added = tuple(
+        (most(a, 0), most(b, 0)) for a, b in (pairs.get(i, (0, 0)) for i in range(x.ndim))
+    )
 
     def cropped(y: Term) -> Term:
         return sliced(
-            y, {i: range(-min(a, 0), y.shape[i] + min(b, 0)) for i, (a, b) in pairs.items()}
+            y, {i: span(-least(a, 0), y.shape[i] + least(b, 0)) for i, (a, b) in pairs.items()}
         )
 
-    if max(amounts, default=0) <= 0:
+    if surely(most(0, *amounts), 0):
         return cropped(x)
     if mode == "constant":  # a crop may reach into the other side's padding
         return cropped(build(Pad(added, mode, number(value, "the value", 0)), x))

@@ -6,12 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cenote.errors import ArgumentError, UnsupportedError
-from cenote.graph import Constant, Graph, Value, fold, rewrite
+from cenote.graph import Constant, Graph, Input, Value, fold, rewrite
+from cenote.graph.values import literal, literal_numbers
 from cenote.ops import Op, Order, Term
-from cenote.ops.cumulative import CumSum
+from cenote.ops.free import Counting
 from cenote.ops.movement import Reshape, Transpose
-from cenote.spec import INT64, Array
-from cenote.support.limits import MAX_NODES
+from cenote.sizes import is_free, surely
+from cenote.spec import INT64, Array, DType, Spec
+from cenote.support.limits import MAX_NODES, require_memory
 
 # Many attributes became inputs in a later opset, so a converter gets either.
 Numbers: TypeAlias = Term | Sequence[float] | float | None
@@ -27,20 +29,40 @@ def folded(graph: Graph) -> Graph:
     return rewrite(graph, lambda node, inputs: fold(node.op, inputs))
 
 
-def known(value: Term, role: str, most: float = MAX_NODES) -> Array:
-    """The array of an operand that decides the graph's form."""
+def _settled(value: Term, role: str, most: float) -> Value:
+    """A constant or a literal that equals an operand which decides the graph's form."""
+    assert isinstance(value, Value)
     if not isinstance(value, Constant):
         (value,) = folded(Graph([], [value])).outputs
-    if isinstance(value, Constant):
-        require(value.spec.size <= most, f"{role} has shape {value.shape}; it needs a list")
-        return value.array()
-    raise UnsupportedError(f"{role} depends on the data; export it as a constant")
+    if not isinstance(value, Constant) and literal_numbers(value) is None:
+        value = _pinned(value, role)
+    require(value.spec.size <= most, f"{role} has shape {value.shape}; it needs a list")
+    return value
+
+
+def _pinned(value: Value, role: str) -> Constant:
+    """A value that follows from free sizes alone, for just the sizes that they have now."""
+    nodes, arrays = Graph([], [value]).nodes, dict[Value, Array]()
+    if any(isinstance(x, Input) for x in (value, *(x for node in nodes for x in node.inputs))):
+        raise UnsupportedError(f"{role} depends on the data; export it as a constant")
+    for node in nodes:
+        operands = [x.array() if isinstance(x, Constant) else arrays[x] for x in node.inputs]
+        arrays.update(zip(node.outputs, node.op.evaluate(operands), strict=True))
+    return Constant(arrays[value])
+
+
+def known(value: Term, role: str, most: float = MAX_NODES) -> Array:
+    """The array of an operand that decides the graph's form."""
+    value = _settled(value, role, most)
+    return (value if isinstance(value, Constant) else _pinned(value, role)).array()
 
 
 def numbers(value: Numbers, role: str) -> tuple[Any, ...]:
     """An attribute or a constant input as a tuple, which is empty if it was left out."""
     if isinstance(value, Term):
-        return tuple(known(value, role).ravel().tolist())
+        value = _settled(value, role, MAX_NODES)
+        free = literal_numbers(value)
+        return tuple((known(value, role) if free is None else free).ravel().tolist())
     return () if value is None else tuple(value) if isinstance(value, Sequence) else (value,)
 
 
@@ -56,14 +78,18 @@ def number(value: Numbers, role: str, default: Any = None) -> Any:
     return found[0]
 
 
-def int64(value: Any) -> Constant:
-    return Constant(np.array(value, INT64))
+def int64(value: Any) -> Value:
+    """From an array, a number or a list of numbers."""
+    if isinstance(value, tuple | list) and any(map(is_free, value)):
+        return literal(value, Spec((len(value),), INT64))
+    return literal([value], Spec((), INT64)) if is_free(value) else Constant(np.array(value, INT64))
 
 
-def counting(size: int, axis: int, ndim: int) -> Term:
-    """0, 1, 2 and so on along one of `ndim` axes. It is computed, so it needs no table a size."""
-    ones = int64(1).broadcast_to((size, *[1] * (ndim - axis - 1)))
-    return ones.apply(CumSum(0, exclusive=True))
+def counting(size: int, axis: int, ndim: int, dtype: DType = INT64) -> Term:
+    """0, 1, 2 and so on along one of `ndim` axes."""
+    require_memory(Spec((size,), dtype), "its result")
+    numbers = build(Counting(size), Constant(np.zeros((), dtype)))
+    return reshaped(numbers, (size, *[1] * (ndim - axis - 1)))
 
 
 def require(condition: object, problem: str) -> None:
@@ -94,7 +120,7 @@ def spatial_axes(x: Term) -> tuple[int, ...]:
 
 def reshaped(x: Term, shape: Sequence[int]) -> Term:
     """`x.reshape`, at once if `x` is a constant."""
-    return x if tuple(shape) == x.shape else build(Reshape(tuple(shape)), x)
+    return x if surely(tuple(shape), x.shape) else build(Reshape(tuple(shape)), x)
 
 
 def transposed(x: Term, order: Order) -> Term:

@@ -20,6 +20,7 @@ from cenote.ops import Term
 from cenote.ops.activation import Clip
 from cenote.ops.arithmetic import Round
 from cenote.ops.resize import Coordinates, Mode, Resize, Sampling, Tie
+from cenote.sizes import hint, is_free, most, single, surely
 from cenote.spec import FLOAT32, FLOAT64, is_float
 
 _COORDINATES = tuple(name for name in get_args(Coordinates) if name != "pytorch_nearest")
@@ -30,15 +31,21 @@ def _by_scales(shape: Sequence[int], scales: Sequence[float]) -> list[Sampling]:
         len(scales) == len(shape) and all(0 < scale < math.inf for scale in scales),
         f"scales={scales} needs one positive number for each of {len(shape)} axes",
     )
-    # The product is rounded to float32 first, as in ONNX Runtime: 10 * 0.7f is then 7, not 6.
-    pairs = zip(shape, scales, strict=True)
-    return [Sampling(n, int(np.float32(min(n * scale, 2.0**63))), scale) for n, scale in pairs]
+    return [Sampling(n, _scaled(n, scale), scale) for n, scale in zip(shape, scales, strict=True)]
+
+
+def _scaled(size: int, scale: float) -> int:
+    """The product is rounded to float32 first, as in ONNX Runtime: 10 * 0.7f is then 7, not 6."""
+    if not is_free(scale) and scale == int(scale) and size * int(scale) <= 2**24:
+        return size * int(scale)
+    return math.floor(single(size * scale)) if hint(size * scale) < 2**63 else 2**63
 
 
 def _by_sizes(shape: Sequence[int], sizes: Sequence[int], policy: str) -> list[Sampling]:
     require_choice(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy")
     require(len(sizes) == len(shape), f"sizes={sizes} needs a number for each of {len(shape)} axes")
-    scales = [max(length, 1) / max(size, 1) for size, length in zip(shape, sizes, strict=True)]
+    pairs = zip(sizes, shape, strict=True)
+    scales = [1.0 if surely(new, old) else most(new, 1) / most(old, 1) for new, old in pairs]
     if policy == "stretch":
         return list(map(Sampling, shape, sizes, scales))
     scale = min(scales) if policy == "not_larger" else max(scales)

@@ -12,6 +12,7 @@ from cenote.frontends.onnx.converters.operands import (
     build,
     channels_first,
     channels_last,
+    counting,
     int64,
     integers,
     number,
@@ -23,6 +24,7 @@ from cenote.frontends.onnx.converters.table import converts
 from cenote.graph import Constant, Value
 from cenote.ops import Term
 from cenote.ops.movement import Broadcast, Reshape, Transpose
+from cenote.sizes import is_free, most, surely
 from cenote.spec import FLOAT32, FLOAT64, INT64, Shape, Spec, is_float
 from cenote.support.limits import require_memory
 
@@ -59,8 +61,12 @@ def arange(start: Numbers, limit: Numbers, delta: Numbers) -> Term:
     first, stop, step = number(start, "start"), number(limit, "limit"), number(delta, "delta")
     require(step != 0, "delta=0 never reaches the limit")
     count = math.ceil((stop - first) / step) if is_float(start.dtype) else -((first - stop) // step)
-    require_memory(Spec((max(count, 0),), FLOAT64), "its result")
-    values = np.arange(max(count, 0), dtype=FLOAT64 if is_float(start.dtype) else INT64)
+    count, wide = most(count, 0), FLOAT64 if is_float(start.dtype) else INT64
+    require_memory(Spec((count,), wide), "its result")
+    if any(map(is_free, (count, first, step))):
+        steps: Term = counting(count, 0, 1, wide) * step + first
+        return steps.astype(start.dtype)
+    values = np.arange(count, dtype=wide)
     values *= step
     values += first
     return Constant(values.astype(start.dtype, copy=False))
@@ -110,7 +116,7 @@ def _channel_shuffle(x: Term, shape: Shape) -> Term | None:
     """ShuffleNet's Reshape, Transpose and Reshape, with channels last like their neighbours."""
     swap = x.node if isinstance(x, Value) else None
     split = swap.inputs[0].node if swap and swap.op == Transpose((0, 2, 1, 3, 4)) else None
-    if not (split and isinstance(split.op, Reshape) and split.inputs[0].shape == shape):
+    if not (split and isinstance(split.op, Reshape) and surely(split.inputs[0].shape, shape)):
         return None
     n, groups, size, h, w = split.op.shape
     if shape != (n, groups * size, h, w):
@@ -127,7 +133,7 @@ def reshape(x: Term, shape: Numbers, *, allowzero: int = 0) -> Term:
     if sizes.count(-1) == 1 and (others := -math.prod(sizes)) > 0 and x.spec.size % others == 0:
         sizes[sizes.index(-1)] = x.spec.size // others
     require(
-        min(sizes, default=0) >= 0 and math.prod(sizes) == x.spec.size,
+        all(size >= 0 for size in sizes) and math.prod(sizes) == x.spec.size,
         f"an input of shape {x.shape} does not fit the shape {asked}; "
         "use an input size that the model was exported for",
     )

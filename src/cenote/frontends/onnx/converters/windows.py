@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cenote.frontends.onnx.converters.operands import require, require_choice, spatial_axes
 from cenote.ops import Term
+from cenote.sizes import hint, most
 from cenote.spec import INT64, Spec
 from cenote.support.limits import require_memory
 from cenote.window import Axis, Padding, Rounding, Window, make_window, per_axis
@@ -29,7 +30,7 @@ def bounded(window: Window) -> Window:
     """Huge pads with huge strides give a small result, but tables and buffers span them."""
     for axis in window:
         span = axis.before + axis.size + axis.after + axis.extent + axis.stride + axis.dilation
-        if (cells := max(span, axis.length * axis.kernel)) > 2**20:
+        if (cells := hint(most(span, axis.length * axis.kernel))) > 2**20:
             require_memory(Spec((cells,), INT64), "its window")
     return window
 

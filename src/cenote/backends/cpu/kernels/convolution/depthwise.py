@@ -18,6 +18,7 @@ from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue, Output
 from cenote.backends.cpu.kernels.convolution.packing import Filters
 from cenote.backends.cpu.lowering import Lowering
 from cenote.backends.cpu.target import cache_bytes
+from cenote.sizes import hint, least, most
 from cenote.window import Axis, Window, ceil_div
 
 # Each row of the kernel takes a general register for its address.
@@ -27,7 +28,10 @@ MAX_PHASES = 8
 
 
 def _has_long_phases(axis: Axis) -> bool:
-    return axis.stride == 1 and min(axis.size, axis.length) >= 4 * axis.dilation <= 4 * MAX_PHASES
+    return (
+        axis.stride == 1
+        and hint(least(axis.size, axis.length)) >= 4 * axis.dilation <= 4 * MAX_PHASES
+    )
 
 
 def slides(window: Window, *, in_phases: bool = False) -> bool:
@@ -194,7 +198,7 @@ def _shared(
 def _band(x: View, window: Window) -> int:
     """Rows a unit: few enough that the next vector finds the cache lines that the two share."""
     row_bytes = math.prod(x.shape[2:]) * x.dtype.itemsize * window[0].stride
-    return min(max(cache_bytes() // 8 // max(row_bytes, 1), 2), 8)
+    return least(most(cache_bytes() // 8 // most(row_bytes, 1), 2), 8)
 
 
 def depthwise(

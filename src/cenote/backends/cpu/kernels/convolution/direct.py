@@ -6,13 +6,12 @@ pointer a pixel, which points at zeros where the tap is padding.
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cenote.backends.buffers import View
-from cenote.backends.cpu.codegen import MASK, Pointer, Val
+from cenote.backends.cpu.codegen import MASK, Index, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue, Output
 from cenote.backends.cpu.kernels.convolution.packing import Filters
@@ -100,7 +99,7 @@ class Direct(Kernel):
         totals: Totals,
         rows: Sequence[Pointer],
         weights: Pointer,
-        counts: Sequence[int],
+        counts: Sequence[Index],
     ) -> None:
         lanes = self.tile.lanes
         for v, count in enumerate(counts):
@@ -133,9 +132,9 @@ def direct(
     span = choose_span(
         tile, output.pixels, pixel_bytes, weights.spec.nbytes, groups * blocks, lowering.threads
     )
-    reaches = itertools.product(*(range(0, a.kernel * a.dilation, a.dilation) for a in window))
-    taps = np.array(list(reaches), INT64).reshape(math.prod(a.kernel for a in window), len(window))
-    offsets = taps @ np.array(x.strides[1:-1], INT64)
+    taps = list(itertools.product(*(range(0, a.kernel * a.dilation, a.dilation) for a in window)))
+    offsets = (sum(map(operator.mul, tap, x.strides[1:-1])) for tap in taps)
+    entries = [n for offset, tap in zip(offsets, taps, strict=True) for n in (offset, *tap)]
     lowering.call(
         Direct(tile, output.epilogue, depthwise),
         ceil_div(output.pixels, span) * groups * blocks,
@@ -146,7 +145,7 @@ def direct(
         zero=zero,
         inputs=inputs,
         weights=weights,
-        taps=lowering.table(np.column_stack([offsets, taps])),
+        taps=lowering.words(entries),
         tap_count=len(taps) if filters.inputs else 0,
         tap_stride=outputs if depthwise else filters.inputs * tile.width,
         sizes=[axis.size for axis in window],

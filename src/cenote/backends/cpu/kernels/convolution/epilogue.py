@@ -14,6 +14,7 @@ from cenote.backends.cpu.kernels.expressions import cost, emit_formula
 from cenote.backends.cpu.lowering import Lowering
 from cenote.graph import Node, Value
 from cenote.ops.fused import Formula, parts_of
+from cenote.sizes import length_of
 from cenote.spec import INT64, Shape
 
 Reach = Literal["scalar", "channel", "pixel"]
@@ -23,13 +24,13 @@ UNROLLED_COST = 12
 LINE_BYTES = 64
 
 
-def _joined(pieces: list[tuple[Val, int]]) -> list[tuple[Val, int]]:
+def _joined(pieces: list[tuple[Val, Index]]) -> list[tuple[Val, Index]]:
     """Whole vectors by twos and fours as one, so that their bytes are packed and stored at once."""
     for _ in range(2):
         rest, pieces = pieces, []
         while rest:
             (a, count), *rest = rest
-            if rest and 1 < count == a.lanes == rest[0][1]:
+            if rest and isinstance(count, int) and 1 < count == a.lanes == rest[0][1]:
                 (b, _), *rest = rest
                 a, count = a.shuffle(range(2 * count), b), 2 * count
             pieces.append((a, count))
@@ -47,7 +48,7 @@ class Epilogue(NamedTuple):
         return (k["bias"] + channel).load(lanes, count) if self.has_bias else None
 
     def biases(
-        self, k: KernelBuilder, channel: Val, lanes: int, counts: Sequence[int]
+        self, k: KernelBuilder, channel: Val, lanes: int, counts: Sequence[Index]
     ) -> list[Val | None]:
         return [self.bias(k, channel + v * lanes, lanes, count) for v, count in enumerate(counts)]
 
@@ -82,7 +83,7 @@ class Epilogue(NamedTuple):
         totals: Totals,
         pixels: Sequence[Val],
         channel: Val,
-        counts: Sequence[int],
+        counts: Sequence[Index],
     ) -> None:
         def store_row(row: Sequence[Val], pixel: Val) -> None:
             pieces = list(zip(row, counts, strict=True))
@@ -149,7 +150,7 @@ class Output(NamedTuple):
     def select(self, ranges: Sequence[range]) -> Output:
         pairs = list(zip(ranges, self.steps, strict=True))
         return self._replace(
-            shape=tuple(map(len, ranges)),
+            shape=tuple(map(length_of, ranges)),
             steps=tuple(r.step * step for r, step in pairs),
             first=self.first + sum(r.start * step for r, step in pairs),
         )

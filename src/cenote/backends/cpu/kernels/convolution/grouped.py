@@ -20,7 +20,7 @@ from cenote.backends.cpu.kernels.convolution.tiles import Tile
 from cenote.backends.cpu.kernels.copying import copy, fill
 from cenote.backends.cpu.lowering import Lowering
 from cenote.backends.cpu.target import Target
-from cenote.spec import INT64, is_float
+from cenote.spec import is_float
 from cenote.window import Window, ceil_div
 
 # Sums that a pixel keeps side by side, a rotation apart. Each input that is loaded meets them all.
@@ -134,7 +134,7 @@ def grouped(lowering: Lowering, x: View, filters: Filters, window: Window, outpu
         x_strides=corners.strides[:-1],
         weights=weights,
         pitch=weights.shape[-1],
-        taps=lowering.table(np.array(taps, INT64)),
+        taps=lowering.words(taps),
         tap_count=len(taps),
         channels=x.shape[-1],
         rows=rows,

@@ -13,6 +13,7 @@ from cenote.backends.cpu.kernels.convolution.packing import Filters
 from cenote.backends.cpu.lowering import Lowering
 from cenote.backends.cpu.target import BYTES_PER_CYCLE, Target
 from cenote.graph import Value
+from cenote.sizes import hint
 from cenote.window import Axis, Window, ceil_div
 
 
@@ -63,5 +64,5 @@ class Method(NamedTuple):
     @property
     def cost(self) -> float:
         """With the weights in memory. Fetching them overlaps the work, though not wholly."""
-        streaming = self.weight_bytes / BYTES_PER_CYCLE
-        return max(self.cycles, streaming) + min(self.cycles, streaming) / 4
+        cycles, streaming = hint(self.cycles), hint(self.weight_bytes) / BYTES_PER_CYCLE
+        return max(cycles, streaming) + min(cycles, streaming) / 4

@@ -18,6 +18,7 @@ from cenote.backends.cpu.lowering import Lowering
 from cenote.graph import Constant, Value
 from cenote.ops.fused import Formula
 from cenote.ops.logic import Cast
+from cenote.sizes import hint, span
 from cenote.spec import FLOAT32
 from cenote.window import Window
 from cenote.window.phases import undilated
@@ -103,7 +104,7 @@ def _depthwise(layer: Layer) -> Iterator[Method]:
         assert image is not None
         x = x.reshaped((x.shape[0], *(axis.size for axis in planar), x.shape[-1]))
         for inputs, outputs, axis in undilated(planar[1]):
-            cells = image.select([*map(range, image.shape[:2]), outputs])
+            cells = image.select([*map(span, image.shape[:2]), outputs])
             depthwise(lowering, x.along(2, inputs), filters, (planar[0], axis), cells, layer.zero)
 
     if filters.is_depthwise and slides(planar, in_phases=True):
@@ -133,7 +134,7 @@ def _tiled(layer: Layer) -> Iterator[Method]:
         if pointwise and (flat := output.reshape((output.pixels,))):
             x = lowering.rows(value).reshaped((output.pixels, value.shape[-1]))
             multiply(lowering, x, filters, flat)
-        elif pointwise and output.shape[-1] >= LONG_ROW:
+        elif pointwise and hint(output.shape[-1]) >= LONG_ROW:
             multiply(lowering, channel_rows(lowering, value), filters, output)
         else:
             direct(lowering, channel_rows(lowering, value), filters, window, output, layer.zero)

@@ -19,6 +19,7 @@ from cenote.ops.arithmetic import Abs
 from cenote.ops.convolution import Conv
 from cenote.ops.fused import Formula, Instruction
 from cenote.ops.logic import Cast, Less, Where
+from cenote.sizes import is_free, span, surely
 from cenote.spec import INT32, DType, Shape, Spec, is_float
 from cenote.window import ceil_div
 
@@ -106,15 +107,23 @@ class Filters(NamedTuple):
 
     def write_panels(self, lowering: Lowering, tile: Tile, source: View, packed: View) -> None:
         axis = len(self.shape) - self.rank - 2
-        whole, rest = divmod(self.outputs, tile.width)
+        if is_free(self.outputs):  # whole blocks, by way of a copy that is filled up with zeros
+            outputs = packed.shape[axis] * tile.width
+            shape = (*self.shape[:axis], outputs, *self.shape[axis + 1 :])
+            roomy = lowering.temporary(shape, source.dtype)
+            fill(lowering, 0, roomy.along(axis, span(self.outputs, outputs)))
+            copy(lowering, source, roomy.along(axis, span(self.outputs)))
+            source, whole, rest = roomy, packed.shape[axis], 0
+        else:
+            whole, rest = divmod(self.outputs, tile.width)
         for first, blocks, width in ((0, whole, tile.width), (whole, 1, rest)):
-            if not blocks * width:
+            if surely(blocks * width, 0):
                 continue
             start = first * tile.width
-            part = source.along(axis, range(start, start + blocks * width))
+            part = source.along(axis, span(start, start + blocks * width))
             part = part.reshaped((*self.shape[:axis], blocks, width, *self.shape[axis + 1 :]))
             order = [*range(axis + 1), *range(axis + 2, len(part.shape)), axis + 1]
-            panels = packed.along(axis, range(first, first + blocks))
+            panels = packed.along(axis, span(first, first + blocks))
             if width < tile.width:
                 fill(lowering, 0, panels)
             part = part.transpose(order)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen.dots import Dot
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
@@ -20,7 +18,8 @@ from cenote.backends.cpu.kernels.convolution.tiles import (
 )
 from cenote.backends.cpu.kernels.copying import copy, fill_around
 from cenote.backends.cpu.lowering import Lowering
-from cenote.spec import INT64, is_float
+from cenote.sizes import hint, length_of, most, span, surely
+from cenote.spec import is_float
 from cenote.window import Window, ceil_div
 
 # Weights up to this size are in cache, or arrive in time without being asked for.
@@ -40,9 +39,9 @@ class Pointwise(Kernel):
     """Whether a run of bfloat16 is odd. What follows it could be NaN, which no zero cancels."""
 
     def emit(self, k: KernelBuilder) -> None:
-        tile, span, depth, blocks = self.tile, k["span"], k["depth"], k["blocks"]
+        tile, stretch, depth, blocks = self.tile, k["span"], k["depth"], k["blocks"]
         *outer_sizes, width = k["lengths"]
-        grid = [*outer_sizes, k.ceil_div(width, span), k["groups"], blocks]
+        grid = [*outer_sizes, k.ceil_div(width, stretch), k["groups"], blocks]
         with k.units() as unit:
             *outer, piece, group, block = k.unravel(unit, grid)
             x = k["x"] + k.dot(outer, k["x_strides"][:-1]) + group * k["inputs"]
@@ -50,7 +49,7 @@ class Pointwise(Kernel):
             panel += (group * blocks + block) * k["panel"]
             row = k["first_pixel"] + k.dot(outer, k["pixel_steps"][:-1])
             channel = group * k["outputs"] + block * tile.width
-            begin, end = piece * span, k.minimum((piece + 1) * span, width)
+            begin, end = piece * stretch, k.minimum((piece + 1) * stretch, width)
             ahead = Lookahead.of(panel + k["panel"], k["lookahead"]) if self.looks_ahead else None
             for counts in tile.blocks(k, (block + 1).eq(blocks)):
                 with k.loop(begin, end, tile.pixels, nonempty=True) as position:
@@ -96,15 +95,15 @@ def multiply(
         math.prod(outer) * groups * blocks,
         groups * blocks * panel * itemsize,
     )
-    span = choose_span(
+    stretch = choose_span(
         tile, width, x.shape[-1] * x.dtype.itemsize, weight_bytes, other_units, lowering.threads
     )
-    step = lookahead_step(tile, span // tile.pixels, panel * itemsize)
+    step = lookahead_step(tile, stretch // tile.pixels, panel * itemsize)
     products = output.pixels * groups * ceil_div(filters.outputs, tile.lanes) * filters.depth
-    looks_ahead = weight_bytes > LOOKAHEAD_FROM_BYTES
+    looks_ahead = hint(weight_bytes) > LOOKAHEAD_FROM_BYTES
     lowering.call(
         Pointwise(tile, output.epilogue, len(taps) > 1, looks_ahead, half_word),
-        other_units * ceil_div(width, span),
+        other_units * ceil_div(width, stretch),
         products + output.cycles + weight_bytes / 8,
         x=x,
         x_strides=x.strides[:-1],
@@ -112,7 +111,7 @@ def multiply(
         weight_strides=weights.broadcast((*outer, *weights.shape[-3:])).strides[:-3]
         if batched
         else [0] * len(outer),
-        taps=lowering.table(np.array(taps, INT64)) if len(taps) > 1 else (),
+        taps=lowering.words(taps) if len(taps) > 1 else (),
         tap_count=len(taps),
         depth=filters.depth // len(taps),
         inputs=inputs,
@@ -120,7 +119,7 @@ def multiply(
         groups=groups,
         blocks=blocks,
         outputs=filters.outputs,
-        span=span,
+        span=stretch,
         lookahead=step,
         **output.arguments(),
     )
@@ -128,19 +127,20 @@ def multiply(
 
 def padded(lowering: Lowering, x: View, window: Window, zero: int = 0, slack: int = 0) -> View:
     """`x`, dense, from the first window's first tap on, with zeros wherever a tap leaves it."""
-    spare = [range(max(-axis.before, 0), axis.size) for axis in window]
-    x = x.select([range(x.shape[0]), *spare, range(x.shape[-1])])
-    if x.is_dense and not slack and not any(axis.before > 0 or axis.overhang for axis in window):
+    spare = [span(most(-axis.before, 0), axis.size) for axis in window]
+    x = x.select([span(x.shape[0]), *spare, span(x.shape[-1])])
+    fits = all(surely(most(axis.before, axis.overhang), 0) for axis in window)
+    if fits and x.is_dense and not slack:
         return x
     inside = [
-        range(max(a.before, 0), max(a.before, 0) + len(r))
+        span(most(a.before, 0), most(a.before, 0) + length_of(r))
         for a, r in zip(window, spare, strict=True)
     ]
     sizes = [
-        max(r.stop, a.before + a.size + a.overhang) for a, r in zip(window, inside, strict=True)
+        most(r.stop, a.before + a.size + a.overhang) for a, r in zip(window, inside, strict=True)
     ]
     whole = lowering.temporary((x.shape[0], *sizes, x.shape[-1]), x.dtype, slack)
-    box = [range(x.shape[0]), *inside, range(x.shape[-1])]
+    box = [span(x.shape[0]), *inside, span(x.shape[-1])]
     fill_around(lowering, zero, whole, box)
     copy(lowering, x, whole.select(box))
     return whole

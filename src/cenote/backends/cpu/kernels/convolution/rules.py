@@ -16,6 +16,7 @@ from cenote.ops import Op
 from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.fused import parts_of
 from cenote.ops.linear import Linear, MatMul
+from cenote.sizes import span
 from cenote.spec import WIDE_FLOATS
 from cenote.window import Axis, Window
 from cenote.window.phases import Phase, phases
@@ -60,7 +61,7 @@ def lower_conv_transpose(lowering: Lowering, node: Node) -> None:
     if any(len(found) < min(a.stride, a.size) for found, a in zip(reached, op.window, strict=True)):
         # The cells that no window reaches hold only the bias. One call gives all cells that.
         untouched = (Axis(axis.length, 0, 1, 1, 0, 0, axis.size) for axis in op.window)
-        nothing = [Phase(range(axis.length), range(0), axis) for axis in untouched]
+        nothing = [Phase(span(axis.length), range(0), axis) for axis in untouched]
         every = itertools.chain([nothing], itertools.product(*reached))
     else:
         every = itertools.chain(itertools.product(*reached))
@@ -73,7 +74,7 @@ def lower_conv_transpose(lowering: Lowering, node: Node) -> None:
             return view.transpose([0, rank + 2, *range(2, rank + 2), 1])
 
         filters = Filters(weight, (groups, outputs, *map(len, taps), inputs), rank, arrange, taps)
-        cells = output.select([range(x.shape[0]), *(part.positions for part in phase)])
+        cells = output.select([span(x.shape[0]), *(part.positions for part in phase)])
         window = tuple(part.axis for part in phase)
         convolve(lowering, x, filters, window, cells, strict=op.strict)
 

@@ -16,7 +16,9 @@ import numpy as np
 
 from cenote.backends.cpu.codegen import I32, Builder, Index, Pointer, Type, Val, Variable, dots
 from cenote.backends.cpu.codegen.dots import LEAST_LANES, Dot
+from cenote.backends.cpu.kernel import KernelBuilder
 from cenote.backends.cpu.target import Target, cache_bytes
+from cenote.sizes import hint, is_free, least, most, require, surely
 from cenote.spec import DType
 from cenote.window import ceil_div
 
@@ -24,8 +26,24 @@ from cenote.window import ceil_div
 MAX_PIXELS = 8
 # Totals are rearranged before and after each run of paired words, which a short run does not repay.
 LEAST_PAIRED_WORDS = 8
+# A plan for many sizes takes tiles that still fit when the pixels are this many times fewer.
+SHRINKING = 4
 
 Totals = list[list[Variable]]
+
+
+def _height(pixels: int, tallest: int) -> int:
+    """A last tile overlaps the one before it, so there must be pixels for one at least."""
+    if is_free(pixels):
+        short = (n for n in (tallest, 4, 2) if n <= tallest and SHRINKING * n <= hint(pixels))
+        height = next(short, 2 if surely(least(pixels, 2), 2) else 1)
+        require(pixels >= height)
+        return height
+    tallest = min(tallest, pixels)
+    # A quarter pixel stands for a tile's fixed cost. Among many tiles that is too little to be
+    # worth another kernel.
+    heights = range(tallest, max(tallest - 3, 0), -1) if pixels < 24 * tallest else [tallest]
+    return min(heights, key=lambda n: ceil_div(pixels, n) * (n + 0.25))
 
 
 class Tile(NamedTuple):
@@ -33,7 +51,7 @@ class Tile(NamedTuple):
     vectors: int
     lanes: int
     last: int
-    """The channels in the last block."""
+    """The channels in the last block, or 0 if only the run knows, from `k["outputs"]`."""
     dot: Dot = Dot.PLAIN
     paired: bool = False
     """Whether a step takes two pixels by two channels by two words, with Arm's matrix products.
@@ -44,19 +62,18 @@ class Tile(NamedTuple):
         cls, target: Target, dtype: DType, pixels: int, channels: int, dot: Dot = Dot.PLAIN
     ) -> "Tile":
         """The width depends on the channels alone, so packed weights suit every input size."""
-        least = 1 if dot is Dot.PLAIN else LEAST_LANES
-        lanes = min(target.lanes(dot.sums(dtype)), max(1 << (channels - 1).bit_length(), least))
+        if is_free(channels):  # as in attention
+            usual = 2 * target.lanes(dot.sums(dtype))
+            return cls.choose(target, dtype, pixels, usual, dot)._replace(last=0)
+        fewest = 1 if dot is Dot.PLAIN else LEAST_LANES
+        lanes = min(target.lanes(dot.sums(dtype)), max(1 << (channels - 1).bit_length(), fewest))
         needed = ceil_div(channels, lanes)
         # With 32 registers 6×4, 8×3 and 5×5 fit; with 16, 6×2 and 4×3. All load less than they
         # multiply. Among them, take the one whose last block is the fullest.
         choices = (4, 3, 5) if target.registers == 32 else (2, 3)
         vectors = needed if needed <= max(choices) else min(choices, key=lambda n: -needed % n)
         free = target.registers - vectors - 1 - dot.spare_registers(target)
-        most = min(free // vectors, MAX_PIXELS, pixels)
-        # A last tile overlaps the one before it. A quarter pixel stands for a tile's fixed cost.
-        # Among many tiles that is too little to be worth another kernel.
-        heights = range(most, max(most - 3, 0), -1) if pixels < 24 * most else [most]
-        height = min(heights, key=lambda n: ceil_div(pixels, n) * (n + 0.25))
+        height = _height(pixels, min(free // vectors, MAX_PIXELS))
         return cls(height, vectors, lanes, (channels - 1) % (vectors * lanes) + 1, dot)
 
     def for_runs(self, target: Target, numbers: int) -> "Tile":
@@ -73,9 +90,14 @@ class Tile(NamedTuple):
     def block_count(self, channels: int) -> int:
         return ceil_div(channels, self.width)
 
-    def blocks(self, k: Builder, is_last: Val) -> Iterator[list[int]]:
+    def blocks(self, k: KernelBuilder, is_last: Val) -> Iterator[Sequence[Index]]:
         """Writes the code for a whole block, and for a narrower last one: each vector's lanes."""
         for last in k.either(is_last) if self.last < self.width else [False]:
+            if last and not self.last:
+                left = (k["outputs"] - 1) % self.width + 1
+                starts = range(0, self.width, self.lanes)
+                yield [k.minimum(k.maximum(left - start, 0), self.lanes) for start in starts]
+                continue
             channels = self.last if last else self.width
             yield [min(self.lanes, channels - start) for start in range(0, channels, self.lanes)]
 
@@ -109,7 +131,7 @@ class Lookahead(NamedTuple):
 
 def lookahead_step(tile: Tile, tiles: int, panel_bytes: int) -> int:
     """Elements a step, or 0 where the next panel would only push the present one out."""
-    fits = tiles > 1 and panel_bytes <= cache_bytes()
+    fits = hint(tiles) > 1 and hint(panel_bytes) <= cache_bytes()
     return ceil_div(tile.width, tiles) if fits else 0
 
 
@@ -194,10 +216,10 @@ def choose_span(
     Weights that outgrow the cache are read again for every span, so then spans are long.
     """
     cache = cache_bytes()
-    budget = cache // 2 if weight_bytes > cache // 2 else cache // 32
+    budget = cache // 2 if hint(weight_bytes) > cache // 2 else cache // 32
     tiles = ceil_div(pixels, tile.pixels)
-    longest = max(budget // (tile.pixels * max(pixel_bytes, 256)), 4)
+    longest = most(budget // (tile.pixels * most(pixel_bytes, 256)), 4)
     spans = ceil_div(tiles, longest)
     if threads > 1:
-        spans = max(spans, ceil_div(4 * threads, other_units))
+        spans = most(spans, ceil_div(4 * threads, other_units))
     return ceil_div(tiles, spans) * tile.pixels

@@ -4,12 +4,13 @@ A tile holds some output channels × vectors of one run of a filter, so it is st
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cenote.backends.buffers import View
-from cenote.backends.cpu.codegen import Pointer, Val
+from cenote.backends.cpu.codegen import Index, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.convolution.depthwise import depthwise_gradient, slides
 from cenote.backends.cpu.kernels.convolution.layer import in_two_dimensions
@@ -77,7 +78,7 @@ class WeightGradient(Kernel):
         pixels: Val,
         sums: Pointer,
         adds: Val,
-        counts: list[int],
+        counts: Sequence[Index],
     ) -> None:
         tile, lanes = self.tile, self.tile.lanes
         with k.loop(0, k["outputs"], tile.pixels, nonempty=True) as position:

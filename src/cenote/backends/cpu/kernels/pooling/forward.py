@@ -24,6 +24,7 @@ from cenote.ops.pooling import (
     SumPool,
 )
 from cenote.ops.pooling.extrema import Selection
+from cenote.sizes import least, most
 from cenote.spec import (
     ALL_DTYPES,
     BOOL,
@@ -58,7 +59,7 @@ def _plan_rolling(pooling: Pooling) -> bool:
 
 
 def _accurate(pooling: Pooling, cells_a_term: int = 1) -> Pooling:
-    longest = max(min(axis.kernel, axis.size) for axis in pooling.layout.window) // cells_a_term
+    longest = most(*(least(a.kernel, a.size) for a in pooling.layout.window)) // cells_a_term
     if pooling.fold.kind == "sum" and pooling.fold.dtype == FLOAT32 and longest > MAX_FLOAT32_TERMS:
         return pooling._replace(fold=pooling.fold._replace(dtype=FLOAT64))
     return pooling

@@ -10,6 +10,7 @@ from cenote.backends.buffers import View, dense_strides
 from cenote.backends.cpu.kernel import Argument, Kernel
 from cenote.backends.cpu.kernels.pooling.folds import Fold
 from cenote.backends.cpu.lowering import Lowering
+from cenote.sizes import hint, is_free, least, most, surely
 from cenote.spec import Shape
 from cenote.window import Axis, PoolAxis, Window
 
@@ -20,7 +21,9 @@ MANY_CHANNELS = 8
 def is_whole(axis: PoolAxis) -> bool:
     if not isinstance(axis, Axis):
         return False
-    return (axis.length, axis.kernel, axis.before, axis.dilation) == (1, axis.size, 0, 1)
+    return all(
+        map(surely, (axis.length, axis.kernel, axis.before, axis.dilation), (1, axis.size, 0, 1))
+    )
 
 
 def floor_power_of_two(number: int) -> int:
@@ -75,12 +78,12 @@ class Layout(NamedTuple):
     @property
     def taps(self) -> int:
         """The most input cells in a window."""
-        return math.prod(min(axis.kernel, axis.size) for axis in self.window)
+        return math.prod(least(axis.kernel, axis.size) for axis in self.window)
 
     @property
     def overlap(self) -> float:
         """About how many windows each cell is in."""
-        return self.taps * self.outputs / max(self.inputs, 1)
+        return hint(self.taps * self.outputs) / max(hint(self.inputs), 1)
 
     @property
     def regular(self) -> Window | None:
@@ -100,7 +103,7 @@ class Layout(NamedTuple):
         first, *rest = self.window
         if not isinstance(first, Axis) or first.extent != first.stride or first.before:
             return self
-        if first.size != first.length * first.stride:
+        if not surely(first.size, first.length * first.stride):
             return self
         tall = first._replace(size=self.outer * first.size, length=self.outer * first.length)
         return self._replace(outer=1, window=(tall, *rest))
@@ -114,7 +117,7 @@ class Layout(NamedTuple):
                 stride, before, after = axis.stride, axis.before, axis.after
             counted = (-before, axis.size + after) if count_padding else (0, axis.size)
             numbers = axis.size, axis.length, axis.kernel, stride, axis.dilation, before
-            return tuple(map(int, (*numbers, *counted, weight)))
+            return tuple([n if is_free(n) else int(n) for n in (*numbers, *counted, weight)])
 
         window = list(map(describe, self.window, self.weights))
         return {"window": window, "outer": self.outer, "channels": self.channels}
@@ -149,13 +152,17 @@ class Pooling(NamedTuple):
         fold, window = self.fold, self.layout.regular
         if fold.divisor != "counted" or fold.skip_nan or window is None:
             return self
-        if any(
-            a.overhang > a.after if self.count_padding else a.before or a.overhang for a in window
-        ):
+        missing = (
+            most(a.overhang - a.after, 0) if self.count_padding else abs(a.before) + a.overhang
+            for a in window
+        )
+        if not all(surely(cells, 0) for cells in missing):
             return self
         taps = math.prod(axis.kernel for axis in window)
-        fold = fold._replace(divisor="power of two" if taps.bit_count() == 1 else "fixed")
-        return self._replace(fold=fold, divisor=float(taps))
+        fold = fold._replace(
+            divisor="power of two" if not is_free(taps) and taps.bit_count() == 1 else "fixed"
+        )
+        return self._replace(fold=fold, divisor=taps * 1.0)
 
     def call(
         self, kernel: Kernel, units: int, cycles: float, scratch: int = 0, **extra: Argument

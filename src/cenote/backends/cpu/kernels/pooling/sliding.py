@@ -38,6 +38,7 @@ from cenote.backends.cpu.kernels.pooling.spans import (
     lanes_between,
     read_window,
 )
+from cenote.sizes import hint, most
 from cenote.window import Axis, ceil_div
 
 # The most loads that one step may unroll, for each register of lanes.
@@ -307,8 +308,10 @@ def _choose_strip(axis: Axis, pooling: Pooling) -> tuple[Strip, int] | None:
     usual = first_of(
         lambda w: w >= least and fits[w] * axis.stride * channels >= MIN_STRIP_YIELD * w, usable[-1]
     )
-    width = first_of(lambda w: fits[w] >= axis.length and w <= max(usual, 2 * register), usual)
-    windows = min(fits[width], max(ceil_power_of_two(axis.length), register))
+    width = first_of(
+        lambda w: fits[w] >= hint(axis.length) and w <= max(usual, 2 * register), usual
+    )
+    windows = min(fits[width], max(ceil_power_of_two(hint(axis.length)), register))
     return Strip(Taps.of(axis), channels, windows), width
 
 
@@ -339,23 +342,23 @@ def plan_sliding(pooling: Pooling) -> bool:
         strip, lanes = choice
         strips, cell = ceil_div(window[-1].length, strip.windows), window[-1].size * channels
     else:
-        if axis.length == 1:  # nothing to share
+        if hint(axis.length) == 1:  # nothing to share
             return False
         lanes = _choose_block(pooling, along, loads)
         strips, cell = ceil_div(channels, lanes), pooling.pitch(pooling.x)
 
     # A broadcast's pitch is 0, and a reversed view's is negative.
-    cell_bytes = min(abs(cell) or channels, UNIT_STRIPS * lanes) * itemsize * lines
+    cell_bytes = min(abs(hint(cell)) or hint(channels), UNIT_STRIPS * lanes) * itemsize * lines
     shortest = max(MIN_WALK_DOWN if has_columns else MIN_WALK, MIN_WALK_PER_KEPT * along.kept)
     walk = max(UNIT_BYTES // (cell_bytes * axis.stride), shortest)
-    walk = ceil_div(axis.length, max(axis.length // walk, 1))
-    group = 1 if across else max(UNIT_BYTES // max(cell_bytes * axis.size, 1), 1)
+    walk = ceil_div(axis.length, most(axis.length // walk, 1))
+    group = 1 if across else max(UNIT_BYTES // max(cell_bytes * hint(axis.size), 1), 1)
     if has_columns:  # what the next unit will read
         prefetched, ahead = lines, cell * (axis.size * group if group > 1 else walk * axis.stride)
-        ahead = UNIT_STRIPS * lanes // 4 if strips > UNIT_STRIPS else ahead
+        ahead = UNIT_STRIPS * lanes // 4 if hint(strips) > UNIT_STRIPS else ahead
     else:
         ahead = cell * (axis.size * across[-1].stride if across else walk * axis.stride)
-        if strips > 1 and layout.inputs * itemsize > PREFETCH_FROM_BYTES:
+        if hint(strips) > 1 and hint(layout.inputs) * itemsize > PREFETCH_FROM_BYTES:
             prefetched = min(across[-1].stride, across[-1].kernel) if across else 1
     rows = math.prod(a.length for a in across)
     units = ceil_div(layout.outer, group) * rows * ceil_div(axis.length, walk)

@@ -39,6 +39,7 @@ from cenote.backends.cpu.kernels.pooling.spans import (
     lanes_between,
     read_window,
 )
+from cenote.sizes import hint, least, most
 from cenote.spec import BYTE
 from cenote.window import Axis, ceil_div
 
@@ -255,7 +256,7 @@ def _stages(width: int) -> int:
 
 
 def _always_meets_input(axis: Axis) -> bool:
-    return max(axis.before, axis.overhang) < axis.extent and axis.dilation <= axis.size
+    return most(axis.before, axis.overhang) < axis.extent and axis.dilation <= axis.size
 
 
 def plan_wide(pooling: Pooling) -> bool:
@@ -274,15 +275,17 @@ def plan_wide(pooling: Pooling) -> bool:
     per_pixel, blocks = (channels, 1) if is_flat else (lanes, ceil_div(channels, lanes))
     lane_bytes = len(fold.dtypes) * max(dtype.itemsize for dtype in fold.dtypes)
 
-    suffixes = min(down.kernel, down.size)
-    columns = min(SUFFIX_BYTES // suffixes, MAX_LINE_BYTES) // (per_pixel * lane_bytes)
+    suffixes = least(down.kernel, down.size)
+    columns = min(SUFFIX_BYTES // hint(suffixes), MAX_LINE_BYTES) // (per_pixel * lane_bytes)
     width = ceil_div(max(columns, TILE_KERNELS_ACROSS * across.extent), across.stride)
     width = ceil_div(across.length, ceil_div(across.length, width))
     height = max(ceil_div(TILE_KERNELS_DOWN * down.extent, down.stride), MIN_TILE_ROWS)
-    height = 1 if down.kernel == 1 and across.length > width else height
+    height = 1 if down.kernel == 1 and hint(across.length) > hint(width) else height
     height = ceil_div(down.length, ceil_div(down.length, height))
     # An odd number of vectors, so that the lines fall into different cache sets.
-    line = (ceil_div(((width - 1) * across.stride + across.extent) * per_pixel, lanes) | 1) * lanes
+    line = (
+        ceil_div(((width - 1) * across.stride + across.extent) * per_pixel, lanes) // 2 * 2 + 1
+    ) * lanes
     kernel = WidePool(
         fold,
         None if down.kernel == 1 else forms_of([down])[0],

@@ -30,6 +30,7 @@ from cenote.backends.cpu.kernels.convolution.winograd.schedule import (
 from cenote.backends.cpu.kernels.copying import copy, fill, fill_around
 from cenote.backends.cpu.lowering import Lowering
 from cenote.graph import Value
+from cenote.sizes import hint, is_free, require
 from cenote.spec import BOOL, FLOAT32
 from cenote.window import Window, ceil_div
 
@@ -87,6 +88,14 @@ def _transformed(lowering: Lowering, filters: Filters, tile: Tile, form: Form) -
     return filters.prepared(lowering, f"winograd {form} {tile.width}", shape, write)
 
 
+def _tile(lowering: Lowering, filters: Filters, schedule: Schedule) -> Tile:
+    # A chunk stops growing with the image long before the patches do.
+    patches = math.prod(schedule.patches) if is_free(schedule.chunk) else schedule.chunk
+    tile = Tile.choose(lowering.target, FLOAT32, patches, filters.outputs)
+    require(schedule.chunk >= tile.pixels)
+    return tile
+
+
 def _reading(lowering: Lowering, x: View, window: Window) -> dict[str, Argument]:
     return {
         "x": x,
@@ -122,7 +131,7 @@ def _lower(
         window = tuple(axis._replace(before=0) for axis in window)
         source = _with_joined_columns(x, window)
     filters = _in_phases(lowering, layer.filters.planar(), window, form)
-    tile = Tile.choose(lowering.target, FLOAT32, schedule.chunk, filters.outputs)
+    tile = _tile(lowering, filters, schedule)
     weights, count = _transformed(lowering, filters, tile, form), math.prod(schedule.patches)
     common: dict[str, Argument] = {
         "patches": schedule.patches,
@@ -163,15 +172,15 @@ def _three_stages(
     common: dict[str, Argument],
 ) -> None:
     form, chunk, count = schedule.form, schedule.chunk, math.prod(schedule.patches)
-    tile, planes = Tile.choose(lowering.target, FLOAT32, chunk, filters.outputs), form.planes
+    tile, planes = _tile(lowering, filters, schedule), form.planes
     blocks, threads = tile.block_count(filters.outputs), lowering.threads
     units = ceil_div(count, chunk) * blocks
     # Where whole chunks would leave threads idle, the stages run apart and are split by plane.
-    apart = units < BUSY_SHARE * ceil_div(units, threads) * threads
+    apart = hint(units) < BUSY_SHARE * ceil_div(hint(units), threads) * threads
     if apart:
         chunk, tile = count, Tile.choose(lowering.target, FLOAT32, count, filters.outputs)
     # With few chunks, threads split the blocks, and would each transform the same inputs.
-    shared = apart or (threads > 1 and ceil_div(count, chunk) < 4 * threads and blocks > 1)
+    shared = apart or (threads > 1 and hint(ceil_div(count, chunk)) < 4 * threads and blocks > 1)
     patch_pitch = skewed(filters.inputs)
     plane_pitch = skewed((count if shared else chunk) * patch_pitch)
     product_pitch = skewed(chunk * tile.width)
