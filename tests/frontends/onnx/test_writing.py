@@ -204,6 +204,33 @@ def test_a_saved_model_gives_its_own_answer_for_the_example(code, tmp_path):
     assert_same(run_in_peer(path, x), [model(x)])
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x: cenote.softmax(x.squeeze(), axis=0),
+        lambda x: x / min(x.shape[0], 3),
+        lambda x: x * 2 if x.shape[0] % 2 else x * 3,
+        lambda x: x[:128] * 2,
+        lambda x: x[-3:] * 2,
+    ],
+)
+def test_a_form_that_is_wrong_for_other_batches_is_not_offered_to_them(code, tmp_path):
+    with pytest.warns(UserWarning, match="batch size"):
+        cenote.compile(code, noise(5, 4), "reference").save(tmp_path / "net.onnx")
+    assert read(tmp_path / "net.onnx").inputs[0].shape == (5, 4)
+
+
+def test_slices_and_a_refused_batch_leave_the_batch_free(tmp_path):
+    def code(x):
+        if x.shape[0] == 1:
+            raise ValueError("it takes two")
+        return x[1:] - x[-1] / x.shape[0]
+
+    model = cenote.compile(code, noise(5, 4), "reference")
+    model.save(path := tmp_path / "net.onnx")
+    assert_same(run_in_peer(path, x := noise(2, 4)), [model(x)])
+
+
 def scaling(factor):
     text = "g (float[512] x) => (float[512] y) { y = Mul(x, w) }"
     return read(model_of(text, w=np.full(512, factor, np.float32)))

@@ -19,13 +19,15 @@ from cenote.frontends.onnx.export.sizes import STEPS, generalised
 from cenote.frontends.onnx.export.spellings import spell
 from cenote.graph import Constant, Graph, Node, Source, Value, rewrite
 from cenote.ops import Op, Term
-from cenote.ops.movement import Broadcast, Reshape
+from cenote.ops.movement import Broadcast, Reshape, Slice
 from cenote.passes.constants import fold_constants
 from cenote.passes.layout import sink_transposes
 from cenote.spec import Array, Spec
 
 # Primes, so that no reshape happens to do nothing at one of them.
 BATCHES = (101, 103, 107)
+# Where code is likeliest to do something else: at its corners, and at an even, larger size.
+_CHECKED_BATCHES = (1, 2, 256)
 
 # An input's number, and one of its axes.
 Place: TypeAlias = tuple[int, int]
@@ -116,23 +118,39 @@ class Variants(NamedTuple):
         return None if slopes is None else cls(graphs, slopes)
 
 
+def _graph_for(source: Source, specs: Sequence[Spec]) -> Graph | None:
+    """None for sizes that the model refuses, which its own code may do with any exception."""
+    with contextlib.suppress(Exception):
+        return source.graph(specs)
+    return None
+
+
 def _spelled_for(source: Source, sizes: Iterable[Sequence[Spec]]) -> list[Graph]:
     """The graphs for those of `sizes` that the source takes."""
     graphs = []
     for specs in sizes:
         with contextlib.suppress(CenoteError):
-            graphs.append(_spelled(source.graph(specs)))
+            if (graph := _graph_for(source, specs)) is not None:
+                graphs.append(_spelled(graph))
     return graphs
 
 
-def _holds_for_example(
-    source: Source, example: Sequence[Spec], sizes: Sequence[list[Spec]], batch: Collection[Place]
-) -> bool:
-    """Whether the code does the same at the example's batch size as at the large ones.
+def _holds_elsewhere(source: Source, example: Sequence[Spec], batch: Collection[Place]) -> bool:
+    """Whether the code does the same at the example's batch size, and others, as at `BATCHES`.
 
     It need not: `squeeze()` drops a batch of 1, and `max(n - 1, 1)` has a corner there.
     """
-    graphs = [source.graph(specs) for specs in (example, *sizes[:2])]
+    usual = [source.graph(_resized(example, batch, size)) for size in BATCHES[:2]]
+    own = example[min(batch)[0]].shape[0]
+    for size in {own, *_CHECKED_BATCHES}:
+        graph = _graph_for(source, _resized(example, batch, size))
+        if graph is not None and not _is_alike([graph, *usual], size):
+            return False
+    return True
+
+
+def _is_alike(graphs: Sequence[Graph], size: int) -> bool:
+    """Whether the first, for a batch of `size`, is what the other two would predict."""
     # A reshape is left out where it happens to change nothing.
     nodes = [[n for n in g.nodes if not isinstance(n.op, Reshape | Broadcast)] for g in graphs]
     outlines = [
@@ -141,15 +159,26 @@ def _holds_for_example(
     ]
     if any(outline != outlines[0] for outline in outlines):
         return False
-    share = (example[min(batch)[0]].shape[0] - BATCHES[0]) / (BATCHES[1] - BATCHES[0])
+    share = (size - BATCHES[0]) / (BATCHES[1] - BATCHES[0])
+    lengths = (
+        np.array([length for n in part if isinstance(n.op, Slice) for length in n.output.shape])
+        for part in nodes
+    )
+    if not _is_in_line(lengths, share):  # `x[:128]` stops growing
+        return False
     for values in zip(*([x for n in part for x in n.inputs] for part in nodes), strict=True):
         constants = [x for x in values if isinstance(x, Constant)]
-        if len({x.key for x in constants}) > 1 and len({x.shape for x in constants}) == 1:
-            own, first, second = (x.array().astype(float) for x in constants)
-            line = np.where(first == second, first, first + (second - first) * share)
-            if not np.allclose(own, line, 1e-4, 0, equal_nan=True):
-                return False
+        varies = len({x.key for x in constants}) > 1 and len({x.shape for x in constants}) == 1
+        if varies and not _is_in_line((x.array() for x in constants), share):
+            return False
     return True
+
+
+def _is_in_line(arrays: Iterable[Array], share: float) -> bool:
+    """Whether the first lies that far along the way from the second to the third."""
+    own, first, second = (x.astype(float) for x in arrays)
+    line = np.where(first == second, first, first + (second - first) * share)
+    return np.allclose(own, line, 1e-4, 0, equal_nan=True)
 
 
 def variants_of(
@@ -159,7 +188,7 @@ def variants_of(
     sizes = [_resized(example, batch, size) for size in BATCHES]
     batches = _spelled_for(source, sizes) if batch else []
     found = Variants.of(batches, []) if len(batches) == len(sizes) else None
-    if found is None or not _holds_for_example(source, example, sizes, batch):
+    if found is None or not _holds_elsewhere(source, example, batch):
         batches, sizes = [_spelled(source.graph(example))], [list(example)]
         found = Variants(batches, {})
     probes: list[Graph] = []
