@@ -9,7 +9,7 @@ from cenote import ArgumentError, nn
 from cenote.frontends.onnx import read
 from cenote.graph import Constant
 from cenote.ops.activation import Clip, Relu, Sigmoid
-from cenote.ops.arithmetic import Floor, Log, Sqrt
+from cenote.ops.arithmetic import Abs, Floor, Log, Sqrt
 from cenote.ops.convolution import Conv
 from cenote.ops.indexing import ArgMax
 from cenote.ops.normalization import Moments
@@ -134,7 +134,14 @@ BIAS = Constant(noise(64))
         (lambda y: y.apply(Sigmoid()) > 0.5, [False]),
         (lambda y: y.apply(Clip(1e-6)) ** 0.3, [False]),
         (lambda y: y.where(y > 0, y * 0.1), [False]),
-        (lambda y: y / (y * y).sum([3]).apply(Sqrt()), [False]),
+        (lambda y: y.apply(Abs()).equals(0), [True]),
+        (lambda y: y.apply(Abs()).apply(Log()), [True]),
+        (lambda y: (y**2).sum([3]) > 0, [True]),
+        (lambda y: y / (y * y).sum([3]).apply(Sqrt()), [True]),
+        (lambda y: y / ((y * y).sum([3]) + 1e-5).apply(Sqrt()), [False]),
+        (lambda y: y / (y * y).sum([3]).apply(Sqrt()).apply(Clip(1e-12)), [False]),
+        (lambda y: (y * y).sum([3]).apply(Sqrt()), [False]),
+        (lambda y: y.apply(Abs()) > 0.3, [False]),
         (lambda y: y / (y.apply_all(Moments((1, 2)))[1] + 1e-5).apply(Sqrt()), [False]),
     ],
 )

@@ -20,6 +20,7 @@ from cenote.ops.arithmetic import (
     Exp,
     Floor,
     Log,
+    Maximum,
     Mod,
     Mul,
     Pow,
@@ -48,7 +49,7 @@ LEAST_WEIGHTS = 128
 
 _JUMPS = (Sign, Floor, Ceil, Round, Mod, Search, Sqrt, Log)
 # Whatever follows these, it matters no more whether their input was exactly 0 or just below it.
-_FORGETFUL = (Exp, Sigmoid, Softplus, Softmax, Abs, Moments, BatchNorm, MatMul)
+_FORGETFUL = (Exp, Sigmoid, Softplus, Softmax, Moments, BatchNorm, MatMul)
 
 
 def is_handmade(weight: Array) -> bool:
@@ -104,11 +105,37 @@ def _has_handmade_weights(layer: Node) -> bool:
 def _watched(graph: Graph) -> set[Value]:
     """The values in which an exact zero, a sign or a tie decides a result."""
     watched: set[Value] = set()
+    # Those where 0 itself matters. Unlike a sign or a tie, it still does before a magnitude.
+    zeros: set[Value] = set()
     for node in reversed(graph.nodes):
-        watched.update(_examined(graph, node))
+        watched.update(examined := _examined(graph, node))
+        zeros.update(examined if _tells_zero(node) else ())
         if not watched.isdisjoint(node.outputs) and _passes_zeros_on(node):
-            watched.update(x for x in node.inputs if is_float(x.dtype))
+            floats = [x for x in node.inputs if is_float(x.dtype)]
+            is_zero = not zeros.isdisjoint(node.outputs) and not _has_epsilon(node)
+            zeros.update(floats if is_zero else ())
+            watched.update(floats if is_zero or not _is_magnitude(node) else ())
     return watched
+
+
+def _tells_zero(node: Node) -> bool:
+    """Whether an operand that it examines gives quite another result for 1e-6 than for 0."""
+    op, inputs = node.op, node.inputs
+    if isinstance(op, Comparison):
+        return any(scalar(x) == 0 for x in inputs)
+    if isinstance(op, Pow):
+        return (scalar(inputs[1]) or 0) < 0
+    return isinstance(op, Div | Log | Sign | Ceil) or node.outputs[0].dtype.kind == "b"
+
+
+def _has_epsilon(node: Node) -> bool:
+    return isinstance(node.op, Add | Sub | Maximum) and any(map(scalar, node.inputs))
+
+
+def _is_magnitude(node: Node) -> bool:
+    op, inputs = node.op, node.inputs
+    is_square = isinstance(op, Mul) and inputs[0] is inputs[1]
+    return is_square or isinstance(op, Abs) or (isinstance(op, Pow) and scalar(inputs[1]) == 2)
 
 
 def _examined(graph: Graph, node: Node) -> Sequence[Value]:
@@ -148,7 +175,4 @@ def _passes_zeros_on(node: Node) -> bool:
         return not any(isinstance(x, Constant) and x.spec.size > 1 for x in inputs)
     if isinstance(op, Clip):
         return op.low <= 0
-    is_square = (isinstance(op, Mul) and inputs[0] is inputs[1]) or (
-        isinstance(op, Pow) and scalar(inputs[1]) == 2
-    )
-    return not (is_square or isinstance(op, _FORGETFUL))
+    return not isinstance(op, _FORGETFUL)
