@@ -105,6 +105,8 @@ def test_an_old_windows_file_is_read_with_a_warning(tmp_path):
         (b'{"1": "cat", "2": "dog"}', "no key '0'"),
         (b'{"cat": 0, "dog": 2}', "no class 1"),
         (b"id,name\n1,cat\n2,dog", "no row 0"),
+        (b"cat,2\ndog,1", "no row 0"),
+        (b"2 cat\n1 dog", "no row 0"),
         (b"0,cat\nn/a,dog\n2,ant", "'n/a,dog' among them"),
         (b"0,cat\n0,dog", "no row 1"),
         (b"cat\n" * 100, "larger than"),

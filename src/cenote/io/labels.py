@@ -108,6 +108,10 @@ def _from_rows(lines: list[str]) -> list[str] | None:
         has_names = len({name for _, name in pairs}) > 0.9 * len(pairs) and not others
         if (is_table or has_names) and not strays and (names := _in_order(pairs)):
             return names
+        numbers = [number for number, _ in pairs]
+        from_one = list(range(1, len(pairs) + 1))
+        if (is_table or has_names) and numbers != from_one == sorted(numbers):
+            problem = "no row 0"  # neither their numbers nor their order can be trusted
         is_table &= len(rows) > len(strays) and not all(name[:1].isdigit() for _, name in pairs)
         if is_table and pattern is _ROWS[0]:
             gap = min(set(range(len(pairs) + 1)) - {number for number, _ in pairs})
