@@ -62,6 +62,18 @@ def test_names_counts_and_marks_go_through_a_pyramid(air):
         assert stored.attrs["_FillValue"] == -9999
 
 
+def test_levels_and_members_are_mixed_only_when_named(air):
+    air.expand_dims(member=2, level=[1000, 850]).to_netcdf("in.nc")
+    for options, shape in [("", (2, 2, 3, 10, 15)), ("--axes level", (2, 1, 3, 21, 31))]:
+        pool(f"in.nc out.npy --avg --kernel 2 {options}")
+        assert np.load("out.npy").shape == shape
+
+
+def test_a_datasets_store_suggests_its_grid(tmp_path, air):
+    air.rename("wind").to_zarr("in.zarr", consolidated=False)
+    assert str(Path("in.zarr/wind")) in refusal("in.zarr out.npy --avg --kernel 2", tmp_path)
+
+
 def test_a_grid_becomes_an_image_with_the_axes_that_viewers_know(air):
     air.transpose("lon", "time", "lat").to_netcdf("in.nc")
     assert "axis names ['lat', 'lon', 'time']" in pool("in.nc out.ome.zarr --levels 1")

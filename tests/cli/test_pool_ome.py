@@ -77,6 +77,16 @@ def test_a_photos_channels_come_first_and_an_old_group_gets_the_old_version():
     for name in ("out.ome.zarr", "old.zarr/out.ome.zarr") * 2:
         assert not pool(f"in.png {name} --levels 1")
         assert_same(np.asarray(levels_of(name)[1].data), halved(x, (0, 1)).transpose(2, 0, 1))
+    channels = zarr.open_group("out.ome.zarr").attrs["ome"]["omero"]["channels"]
+    assert [channel["color"] for channel in channels] == ["FF0000", "00FF00", "0000FF"]
+
+
+def test_a_pyramid_of_labels_says_so_and_is_never_averaged_unasked():
+    np.save("in.npy", x := noise((8, 8)) % 2 * 10)
+    pool("in.npy labels.ome.zarr --mode --levels 1")
+    assert not pool("labels.ome.zarr again.ome.zarr --levels 1")
+    expected = cenote.mode_pool(x, 2, axes=(0, 1), ties="first", device="reference")
+    assert_same(np.asarray(levels_of("again.ome.zarr")[1].data), expected)
 
 
 @pytest.mark.parametrize(

@@ -179,6 +179,15 @@ def test_gdals_mark_is_not_data(dtype, mark, text):
     np.testing.assert_array_equal(np.load("out.npy"), [[mark, mark]])
 
 
+def test_gdals_separate_mask_is_pointed_out():
+    with tifffile.TiffWriter("in.tif") as file:
+        file.write(x := noise((8, 8)), metadata=None)
+        file.write(x > 9, metadata=None, subfiletype=4, photometric="mask")
+    notes = pool("in.tif out.tif --avg --kernel 2")
+    assert "a mask, which is not applied" in notes
+    assert "separate images" not in notes
+
+
 def test_separate_images_are_named_by_number():
     for x in (noise((4, 4)), noise((6, 6))):
         tifffile.imwrite("in.tif", x, append=True)

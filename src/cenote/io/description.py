@@ -43,6 +43,11 @@ _KINDS = {
     **dict.fromkeys(("c", "s", "channel", "channels", "band", "bands", "rgb"), CHANNEL),
     **dict.fromkeys(("n", "batch", "sample"), "batch"),
 }
+# The names that mark an image's or a map's two axes, and which of them each is.
+PLANE = {
+    **dict.fromkeys(("y", "lat", "latitude", "rlat", "grid_latitude", "south_north"), 1),
+    **dict.fromkeys(("x", "lon", "longitude", "rlon", "grid_longitude", "west_east"), 2),
+}
 
 
 def unit_named(text: object) -> str | None:
@@ -82,6 +87,13 @@ class Dimension(NamedTuple):
 
     def resampled(self, step: float, shift: float) -> "Dimension":
         return self._replace(step=self.step * step, shift=self.shift + self.step * shift)
+
+
+def usual_axes(dimensions: Sequence[Dimension]) -> list[int]:
+    """Those of space. Beside a plane's two, only z: pressure levels or members are not to mix."""
+    names = {i: x.name.casefold() for i, x in enumerate(dimensions) if x.kind == SPACE}
+    has_plane = {*map(PLANE.get, names.values())} >= {1, 2}
+    return [i for i, name in names.items() if not has_plane or name in (*PLANE, "z")]
 
 
 class Colours(NamedTuple):

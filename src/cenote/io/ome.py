@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cenote.errors import FileError
-from cenote.io.description import CHANNEL, OME_ZARR, SPACE, TIME, Description, Dimension
+from cenote.io.description import CHANNEL, OME_ZARR, PLANE, SPACE, TIME, Description, Dimension
 from cenote.io.extras import require
 
 KEEPS = ("pixel size", "origin", "no-data mark", "channel names")
 
 _RANKS = {TIME: 0, SPACE: 2}
-_PLANE = {"y": 1, "lat": 1, "latitude": 1, "x": 2, "lon": 2, "longitude": 2}
 _LETTERS = {TIME: "t", CHANNEL: "c"}
 _COLOURS = ("00FF00", "FF00FF", "00FFFF", "FFFF00", "FF0000", "0000FF")
+_RGB = {"Red": "FF0000", "Green": "00FF00", "Blue": "0000FF"}
 
 
 def _models() -> Any:
@@ -44,7 +44,7 @@ def levels_of(metadata: Mapping[str, Any], name: str) -> dict[str, Description]:
         is_labels="image-label" in native,
         channel_names=names if len(names) == len(channels) else (),
         native={OME_ZARR: native | {"name": image.name}},
-        others={"display settings": OME_ZARR} if native else {},
+        others={"display settings": OME_ZARR} if any(native.values()) else {},
     )
     levels = {}
     for dataset in image.datasets:
@@ -66,7 +66,7 @@ def levels_of(metadata: Mapping[str, Any], name: str) -> dict[str, Description]:
 def axis_order(description: Description) -> list[int]:
     """The format has time first and space last, as z, y and x."""
     keys = [
-        (_RANKS.get(x.kind, 1), _PLANE.get(x.name.casefold(), 0)) for x in description.dimensions
+        (_RANKS.get(x.kind, 1), PLANE.get(x.name.casefold(), 0)) for x in description.dimensions
     ]
     return sorted(range(len(keys)), key=keys.__getitem__)
 
@@ -83,7 +83,10 @@ def axis_names(description: Description) -> list[str]:
 
 
 def attributes(
-    levels: Sequence[Description], zarr_format: int, brightest: Sequence[tuple[float, float]] = ()
+    levels: Sequence[Description],
+    zarr_format: int,
+    brightest: Sequence[tuple[float, float]] = (),
+    is_rgb: bool = False,
 ) -> dict[str, Any]:
     """A group's, for arrays named 0, 1, ... `brightest` is each channel's range, for viewers."""
     order, native = axis_order(levels[0]), dict(levels[0].native.get(OME_ZARR, {}))
@@ -118,12 +121,15 @@ def attributes(
             f"OME-Zarr cannot hold the axes {levels[0].names}, as it has only one besides time "
             "and space; use a plain .zarr"
         )
-    if "image-label" in native:  # its source was a path from where it lay
-        native["image-label"] = {k: v for k, v in native["image-label"].items() if k != "source"}
+    if levels[0].is_labels:  # its source was a path from where it lay
+        label = native.get("image-label", {})
+        native["image-label"] = {key: value for key, value in label.items() if key != "source"}
     if brightest and "omero" not in native:
         colours = itertools.cycle(_COLOURS) if len(brightest) > 1 else ["FFFFFF"]
         rows = zip(levels[0].channel_names, colours, brightest, strict=False)
         native["omero"] = {"channels": [_channel(*row) for row in rows]}
+    if is_rgb and "omero" not in native:  # or a viewer would show three grey images
+        native["omero"] = {"channels": [_channel(*row, (0, 255)) for row in _RGB.items()]}
     if zarr_format == 2:
         return {"multiscales": [image | {"version": "0.4"}], **native}
     return {"ome": {"version": "0.5", "multiscales": [image], **native}}

@@ -67,10 +67,11 @@ def _open_image(path: Path, group: Any) -> Volume:
     if "bioformats2raw.layout" in metadata and "0" in group and "1" not in group:
         return open_array(path / "0")
     if "multiscales" not in metadata:
-        names = sorted(group.keys())
+        ranks = {name: getattr(member, "ndim", 0) for name, member in group.members()}
+        likeliest = max(sorted(ranks), key=ranks.__getitem__, default="0")  # not a coordinate
         raise FileError(
-            f"{path} is a Zarr group that holds {names}; "
-            f"name one array, as in {path / next(iter(names), '0')}"
+            f"{path} is a Zarr group that holds {sorted(ranks)}; "
+            f"name one array, as in {path / likeliest}"
         )
     name, description = next(iter(ome.levels_of(metadata, str(path)).items()))
     if not isinstance(array := group.get(name), _zarr().Array):
@@ -103,7 +104,8 @@ def creating_ome(path: Path, levels: Sequence[Level]) -> Iterator[list[Volume]]:
     zarr, descriptions = require("zarr", OME_ZARR), [level.description for level in levels]
     order = ome.axis_order(descriptions[0])
     with _drafting(path) as (draft, version):
-        attributes = ome.attributes(descriptions, version) | {_PYRAMID: True}
+        attributes = ome.attributes(descriptions, version, is_rgb=_is_rgb(levels[0]))
+        attributes[_PYRAMID] = True
         group = zarr.create_group(draft, attributes=attributes, zarr_format=version)
         # What OME's own converter uses. Shuffling the bytes makes a camera's noise cheap to skip.
         options: dict[str, Any] = {
@@ -125,6 +127,14 @@ def creating_ome(path: Path, levels: Sequence[Level]) -> Iterator[list[Volume]]:
         if descriptions[0].channel_names:
             ranges = _ranges(volumes[-1], descriptions[-1])
             group.attrs.update(ome.attributes(descriptions, version, ranges))
+
+
+def _is_rgb(level: Level) -> bool:
+    """Whether each pixel is three bytes side by side."""
+    (shape, dtype), _, description = level
+    last = [dimension.kind for dimension in description.dimensions[-1:]]
+    is_colour = (last, shape[-1:], dtype.name) == ([CHANNEL], (3,), "uint8")
+    return is_colour and not description.channel_names
 
 
 def _create(place: Path, level: Level, **options: Any) -> Volume:

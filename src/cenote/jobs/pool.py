@@ -9,7 +9,7 @@ from cenote.chunked.streaming import Tiling, axes_of, choose_grain
 from cenote.errors import ArgumentError
 from cenote.functional.pooling.arguments import entries, pooled_axes, sliding
 from cenote.functional.pooling.missing import Rules, pool_present
-from cenote.io.description import CHANNEL, MAX_SAMPLES, SPACE, Description, numbered
+from cenote.io.description import CHANNEL, MAX_SAMPLES, Description, numbered, usual_axes
 from cenote.io.targets import Target
 from cenote.io.volume import Level
 from cenote.io.volumes import kind_of, open_volume, split
@@ -41,8 +41,8 @@ class Pooling(NamedTuple):
 
     def op(self, shape: Shape, description: Description) -> Pool:
         """Where names choose the axes, one that is too short for the window is left as it is."""
-        kinds = [dimension.kind for dimension in description.dimensions] or [SPACE] * len(shape)
-        axes = self.axes or [index for index, kind in enumerate(kinds) if kind == SPACE]
+        named = description.dimensions
+        axes = self.axes or (usual_axes(named) if named else [*range(len(shape))])
         axes = numbered("--axes", entries(axes) or [axes], description.names)
         axes, sizes = pooled_axes("pool", shape, "channels_last", axes), list(shape)
         if self.axes is None and description.dimensions and self.padding in (0, "valid"):
@@ -80,6 +80,8 @@ class FilePooling:
             pooling = pooling._replace(reduction="mode" if is_labels else "avg")
         if pooling.reduction == "mode":
             _refuse_colours(source, self._target, description, spec.shape)
+            if spec.dtype.kind in "iu":  # so that nobody averages the result
+                description = description._replace(is_labels=True)
         keep_dtype = pooling.keep_dtype or self._target.is_image
         prefers_nan = pooling.nodata is None and not self._target.is_image
         grain = self._target.usual_chunks(description)

@@ -33,7 +33,8 @@ def as_array(value: Any, name: str, masked: bool = False) -> Array:
         if type(array) is not np.ndarray and not (masked and np.ma.isMaskedArray(array)):
             if np.ma.isMaskedArray(value) or np.ma.is_masked(array):
                 raise ArgumentError(
-                    f"{name} is a masked array; pass numpy.ma.filled({name}[...], value) instead"
+                    f"{name} is a masked array; "
+                    f"pass numpy.ma.filled({name.rpartition(': ')[2]}[...], value) instead"
                 )
             array = np.asarray(array)
     if array.dtype.char not in "?bBhHiIlLqQefd" and array.dtype.name not in ALL_DTYPES:

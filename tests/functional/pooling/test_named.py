@@ -46,6 +46,8 @@ def test_a_lazy_one_stays_lazy(air):
 def test_without_axes_names_spare_time_unless_the_layout_fits(air):
     assert cenote.max_pool(air, 2).shape == cenote.max_pool2d(air, 2).shape == (5, 4, 7)
     assert cenote.max_pool(air.transpose("lat", "lon", "time"), 2).shape == (4, 7, 5)
+    assert cenote.max_pool2d(air.expand_dims(level=3), 2).shape == (3, 5, 4, 7)
+    assert cenote.max_pool(air.expand_dims(z=4), 2).shape == (2, 5, 4, 7)
     assert cenote.max_pool(xr.DataArray(np.ones((2, 4, 4, 2))), 2).shape == (2, 2, 2, 2)
     with pytest.raises(cenote.ArgumentError, match="no axis 'latitude'; use 'time', 'lat', 'lon'"):
         cenote.max_pool(air, 2, axes="latitude")
@@ -58,6 +60,12 @@ def test_other_windows_lie_at_their_centres(air):
     assert cenote.adaptive_max_pool(air, 3, axes="lon").lon.values.tolist() == [6, 19.5, 33]
     y, indices = cenote.max_pool(air, 2, axes="lon", return_indices=True)
     assert indices.coords.equals(y.coords)
+
+
+def test_the_dates_of_a_climate_models_calendar_have_centres(air):
+    times = cenote.avg_pool(air.convert_calendar("noleap"), 2, 1, axes="time").time
+    assert times.dt.calendar == "noleap"
+    assert times.dt.strftime("%d %H").values.tolist() == ["01 12", "02 12", "03 12", "04 12"]
 
 
 def test_global_pooling_drops_the_axes(air):

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from cenote.functional.pooling.arguments import entries
-from cenote.io.description import SPACE, kind_named, numbered
+from cenote.io.description import PLANE, Description, numbered, usual_axes
 from cenote.io.packing import MARK_KEYS, PACKING_KEYS, Packing
 from cenote.ops.pooling import Pool
 from cenote.window import AdaptiveAxis, Axis, PoolAxis
-
-_SURELY_SPACE = {"x", "y", "z", "lat", "lon", "latitude", "longitude"}
 
 
 def is_named(x: Any) -> bool:
@@ -25,9 +23,9 @@ def numbered_axes(x: Any, layout: Any, axes: Any) -> Any:
     if axes is not None:
         return tuple(numbered("axes", [axes] if entries(axes) is None else list(axes), x.dims))
     spared = x.dims[:2] if layout == "channels_first" else x.dims[:1] + x.dims[-1:]
-    if x.ndim > 2 and not _SURELY_SPACE & {str(name).casefold() for name in spared}:
+    if x.ndim > 2 and not {*PLANE, "z"} & {str(name).casefold() for name in spared}:
         return None
-    return tuple(index for index, name in enumerate(x.dims) if kind_named(name) == SPACE)
+    return tuple(usual_axes(Description().named([*map(str, x.dims)]).dimensions))
 
 
 def like(x: Any, op: Pool, results: Any, keepdims: bool, nodata: Any) -> Any:
@@ -69,9 +67,9 @@ def _pooled(coordinate: Any, window: dict[Any, PoolAxis]) -> Any:
             blocks[name] = axis.kernel
         else:
             low, high = (coordinate[{name: cells}] for cells in _middle_cells(axis))
-            coordinate = (
-                low + (high - low.astype(float) if low.dtype.kind in "biu" else high - low) / 2
-            )
+            # NumPy's arithmetic, since xarray's would turn a span of cftime's dates into its own.
+            start = low.values.astype(float) if low.dtype.kind in "biu" else low.values
+            coordinate = low.copy(data=start + (high.values - start) / 2)
     coordinate = (
         coordinate.coarsen(blocks, "mean", "pad") if blocks else coordinate.copy(deep=False)
     )

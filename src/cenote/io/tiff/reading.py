@@ -36,7 +36,7 @@ def open_series(path: Path, member: str | None, as_labels: bool) -> Volume:
     """The file's first image, or the one that `member` numbers."""
     with _faults() as faults, tifffile.TiffFile(path) as file:
         len(file.pages)  # follows the chain of pages to its end
-        count = len(file.series)
+        count, masks = len(file.series), sum(x.keyframe.is_mask for x in file.series[1:])
         number = int(member) if member and member.isdecimal() else 0
         if faults or not count:
             raise ValueError(next(iter(faults), "it has no image"))
@@ -59,7 +59,13 @@ def open_series(path: Path, member: str | None, as_labels: bool) -> Volume:
                 f"{getattr(page.compression, 'name', page.compression)}, which needs "
                 "imagecodecs; install it with: pip install 'cenote[volumes]'"
             )
-    if count > 1 and member is None:
+    if masks and member is None:
+        warnings.warn(
+            f"{path} has a mask, which is not applied, so the cells that it hides count as data; "
+            "to leave them out, pool with their value as --nodata",
+            stacklevel=1,
+        )
+    if count - masks > 1 and member is None:
         warnings.warn(
             f"{path} holds {count} separate images, and the first is read; "
             f"name another as {path}:1",
