@@ -17,12 +17,15 @@ import typer
 
 import cenote
 from cenote.backends import Step
+from cenote.backends.cpu.export.header import header_text
+from cenote.backends.cpu.export.interface import FreeAxis, Interface
 from cenote.cli.app import app
 from cenote.explanation import Explanation
 from cenote.graph import Port
 from cenote.quant.flow import QuantizedModel
 from cenote.quant.report import Layer, Report
 from cenote.runtime.plan import Plan, Profile
+from cenote.spec import FLOAT32, Spec
 from cenote.support.habits import Habit
 
 PINNED = Path(__file__).parents[1] / "tests" / "surface.txt"
@@ -120,6 +123,16 @@ def commands(command=None, path="cenote"):
         yield from commands(each, f"{path} {name}")
 
 
+def c_interface():
+    """The macros and functions in the header of a model that is exported as `net`, with --free."""
+    port = "", Spec((2,), FLOAT32)
+    header = header_text(Interface("net", [port], [port], 1, {}, [FreeAxis(0, 0, "")]))
+    yield "[C]"
+    yield from re.findall(r"(?m)^#define (CENOTE_[A-Z_]+ \d+)", header)
+    yield from re.findall(r"(?m)^#define (NET_\w+)", header)
+    yield from re.findall(r"(?m)^\w.*\);$", header)
+
+
 def text():
     sections = {module.__name__: names_in(module) for module in modules()} | {"Results": results()}
     lines = ["# What users may rely on. Written by `python3 dev.py refresh`."]
@@ -128,7 +141,7 @@ def text():
         for name in names:
             lines.append(name.name + name.signature)
             lines += [f"    .{member.name}{member.signature}" for member in name.members]
-    return "\n".join([*lines, "", "[Command line]", *commands(), ""])
+    return "\n".join([*lines, "", "[Command line]", *commands(), "", *c_interface(), ""])
 
 
 if __name__ == "__main__":

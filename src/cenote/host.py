@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 # Each Arm feature by LLVM's name. On Linux it is a bit of an entry in the auxiliary vector.
-_AUXILIARY_BITS = {"dotprod": (16, 20), "i8mm": (26, 13), "bf16": (26, 14)}
-_APPLE_NAMES = {"i8mm": "FEAT_I8MM", "bf16": "FEAT_BF16"}
-_WINDOWS_NUMBERS = {"dotprod": 43, "i8mm": 66, "bf16": 68}
+AUXILIARY_BITS = {"dotprod": (16, 20), "i8mm": (26, 13), "bf16": (26, 14)}
+APPLE_NAMES = {"dotprod": "FEAT_DotProd", "i8mm": "FEAT_I8MM", "bf16": "FEAT_BF16"}
+WINDOWS_NUMBERS = {"dotprod": 43, "i8mm": 66, "bf16": 68}
 
 # SYSTEM_LOGICAL_PROCESSOR_INFORMATION: a mask of CPUs, a relation, and a cache's level and size.
 _RECORD = struct.Struct("<QI4xB3xI8x")
@@ -18,16 +18,16 @@ _CORE, _CACHE = 0, 2
 def arm_features() -> dict[str, bool]:
     """LLVM misses these under emulation, and on macOS lists none."""
     if sys.platform == "darwin":
-        found = {name: bool(_number(f"hw.optional.arm.{it}")) for name, it in _APPLE_NAMES.items()}
+        found = {name: bool(_number(f"hw.optional.arm.{it}")) for name, it in APPLE_NAMES.items()}
         return found | {"dotprod": True}  # every Mac with an Arm processor has it
     if sys.platform == "win32":
         has = ctypes.windll.kernel32.IsProcessorFeaturePresent
-        return {name: bool(has(number)) for name, number in _WINDOWS_NUMBERS.items()}
+        return {name: bool(has(number)) for name, number in WINDOWS_NUMBERS.items()}
     if sys.platform != "linux":
         return {}
     ask = ctypes.CDLL(None).getauxval
     ask.argtypes, ask.restype = [ctypes.c_ulong], ctypes.c_ulong
-    return {name: bool(ask(entry) >> bit & 1) for name, (entry, bit) in _AUXILIARY_BITS.items()}
+    return {name: bool(ask(entry) >> bit & 1) for name, (entry, bit) in AUXILIARY_BITS.items()}
 
 
 def second_level_cache() -> int:

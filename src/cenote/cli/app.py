@@ -17,6 +17,7 @@ from cenote.cli.check import check
 from cenote.cli.classify import classify
 from cenote.cli.devices import devices
 from cenote.cli.explain import explain
+from cenote.cli.export import export
 from cenote.cli.inspect import inspect
 from cenote.cli.output import note, prepare_streams, report
 from cenote.cli.pool import pool
@@ -72,6 +73,7 @@ for _command in (
     train,
     pool,
     quantize,
+    export,
     run,
     check,
     inspect,

@@ -38,9 +38,9 @@ def example_inputs(model: Model, batch: int | None, shapes: list[str] | None) ->
     from cenote.spec import is_float
 
     names = [port.name for port in model.inputs]
-    given = _parse_shapes(shapes or [], names)
+    given = parse_shapes(shapes or [], names)
     with contextlib.suppress(ArgumentError):  # a quantized file notes what it was calibrated on
-        given = _parse_shapes(model.metadata.get("sample_shapes", "").splitlines(), names) | given
+        given = parse_shapes(model.metadata.get("sample_shapes", "").splitlines(), names) | given
     noise = np.random.default_rng(0)
     example, arrays = planner_of(model).source.example, []
     for index, port in enumerate(model.inputs):
@@ -59,7 +59,7 @@ def example_inputs(model: Model, batch: int | None, shapes: list[str] | None) ->
     return arrays
 
 
-def _parse_shapes(texts: list[str], names: list[str]) -> dict[str, Shape]:
+def parse_shapes(texts: list[str], names: list[str]) -> dict[str, Shape]:
     shapes = {}
     for text in texts:
         name, _, sizes = text.rpartition("=")

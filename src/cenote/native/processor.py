@@ -17,14 +17,17 @@ _CPUID = bytes.fromhex(
     "418900 41895804 41894808 4189500c"  # the four answers to [r8] and on
     "5b c3"  # pop rbx; ret
 )
-_TAKE_POINTER = bytes.fromhex("4989c8" if sys.platform == "win32" else "4989f8")  # from rcx, rdi
 # Leaf, subleaf and which answers count: the maker, the model, the features, and the registers that
 # the system saves. The others tell cores apart.
 _QUESTIONS = ((0, 0, (1, 2, 3)), (1, 0, (0, 2, 3)), (7, 0, (1, 2)), (7, 1, (0,)), (13, 0, (0, 1)))
 
 
+def cpuid_function(system: str = sys.platform) -> bytes:
+    return bytes.fromhex("4989c8" if system == "win32" else "4989f8") + _CPUID  # from rcx, or rdi
+
+
 def _x86_facts() -> list[int]:
-    ask = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(executable_copy(_TAKE_POINTER + _CPUID))
+    ask = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(executable_copy(cpuid_function()))
     facts = []
     for leaf, subleaf, kept in _QUESTIONS:
         words = (ctypes.c_uint32 * 4)(leaf, 0, subleaf, 0)

@@ -118,6 +118,26 @@ class Model:
             raise ArgumentError(f"save: path is a {type(path).__name__}; pass a file name")
         self._planner.source.save(path, described(labels, preprocessing))
 
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        free: bool = False,
+        target: str | None = None,
+        cpu: str | Sequence[str] | None = None,
+        threads: int | Sequence[int] | None = None,
+    ) -> None:
+        """Write `path`.h and `path`.o, which run the model in a C program with no Python.
+
+        `shapes` fixes inputs' free sizes, by name; a free batch is otherwise 1. With `free`, the
+        object takes other sizes too. `target` is a system, such as "android-arm64". `cpu` and
+        `threads` say which processors and numbers of threads get a plan.
+        """
+        from cenote.runtime.exporting import export
+
+        export(self._planner.source, path, self.precision, shapes, free, target, cpu, threads)
+
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self.inputs))
         return f"<Model ({inputs}) -> {', '.join(self.output_names)} on {self.device}>"

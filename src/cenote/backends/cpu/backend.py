@@ -10,7 +10,7 @@ from cenote.backends.cpu import kernels
 from cenote.backends.cpu.chains import form_chains
 from cenote.backends.cpu.executable import CpuExecutable
 from cenote.backends.cpu.lowering import Lowering
-from cenote.backends.cpu.target import available_targets, current_target
+from cenote.backends.cpu.target import Target, available_targets, current_target
 from cenote.backends.protocol import WeightStore
 from cenote.graph import Graph
 from cenote.native.image import Image
@@ -19,12 +19,18 @@ from cenote.sizes import Record, any_free
 from cenote.support.limits import enough_memory
 
 
-def lower(graph: Graph, threads: int, weights: WeightStore, precision: str = "float32") -> Lowering:
+def lower(
+    graph: Graph,
+    threads: int,
+    weights: WeightStore,
+    precision: str = "float32",
+    target: Target | None = None,
+) -> Lowering:
     graph = passes.to_subpixels(passes.mark_strict(graph, everywhere=precision == "strict"))
     graph = passes.find_attention(graph)
     graph = passes.fit_norms(passes.simplify(graph, lambda node: not registry.lacking("cpu", node)))
     registry.require_support(graph, "cpu")
-    target = current_target()
+    target = target or current_target()
     graph = passes.fuse(graph)
     if not any(any_free(x.shape) for x in graph.inputs):  # bands are cut for a size
         graph = form_chains(graph, target, threads)

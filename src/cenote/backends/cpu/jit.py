@@ -21,25 +21,27 @@ from cenote.settings import usable_cpus
 MAX_COMPILERS = 8
 
 _lock = threading.RLock()
-_codes: dict[tuple[object, Target], Future[Code]] = {}
+_codes: dict[tuple[object, Target, str], Future[Code]] = {}
 
 
-def request(key: object, target: Target, emit: Callable[[str], str]) -> Future[Code]:
+def request(
+    key: object, target: Target, emit: Callable[[str], str], system: str = sys.platform
+) -> Future[Code]:
     """Start on the function that `emit(name)` defines. `repr(key)` must determine it."""
-    if found := _codes.get((key, target)):
+    if found := _codes.get((key, target, system)):
         return found
     with _lock:
-        name = cache.name_for(key, target, llvm.get_process_triple())
+        name = cache.name_for(key, target, system == "win32")
         future: Future[Code] = Future()
         if (code := cache.KERNELS.read(name)) is not None:
             future.set_result(code)
         else:
             source = emit(name)
             try:
-                future = _compilers().submit(_compile_and_keep, name, source, target)
+                future = _compilers().submit(_compile_and_keep, name, source, target, system)
             except RuntimeError:  # Python is shutting down, or may start no more threads
-                future.set_result(_compile_and_keep(name, source, target))
-        return _codes.setdefault((key, target), future)
+                future.set_result(_compile_and_keep(name, source, target, system))
+        return _codes.setdefault((key, target, system), future)
 
 
 @functools.cache
@@ -47,8 +49,8 @@ def _compilers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(usable_cpus(), MAX_COMPILERS), "cenote compiler")
 
 
-def _compile_and_keep(name: str, source: str, target: Target) -> Code:
-    code = compile_code(name, source, target)
+def _compile_and_keep(name: str, source: str, target: Target, system: str) -> Code:
+    code = compile_code(name, source, target, system)
     cache.KERNELS.write(name, code)
     return code
 
@@ -68,14 +70,14 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _initialize() -> None:
+def initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
 
 
 def target_machine(target: Target, system: str = sys.platform) -> Any:
     """It writes ELF on every system, with that system's way of passing arguments."""
-    _initialize()
+    initialize()
     triple, features = f"{target.arch}-unknown-linux", target.features
     if target.arch == "aarch64":  # Apple, Android and Windows keep this register for themselves
         features = ",".join(filter(None, [features, "+reserve-x18"]))
@@ -101,10 +103,10 @@ def optimized_module(source: str, machine: Any) -> Any:
 def compile_code(name: str, source: str, target: Target, system: str = sys.platform) -> Code:
     machine = target_machine(target, system)
     with optimized_module(source, machine) as module:
-        return flatten(name, _emit_object(machine, module))
+        return flatten(name, emit_object(machine, module))
 
 
-def _emit_object(machine: Any, module: Any) -> bytes:
+def emit_object(machine: Any, module: Any) -> bytes:
     """`machine.emit_object`, but past llvmlite's one lock: nothing here is shared."""
     library = llvm.ffi.lib
     with llvm.ffi.OutputString() as error:

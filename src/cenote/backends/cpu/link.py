@@ -14,7 +14,7 @@ from cenote.backends.buffers import Buffer, View, Words
 from cenote.backends.cpu import filler, jit, scheduler
 from cenote.backends.cpu.kernel import Call, Places, Subplan, flatten
 from cenote.backends.cpu.recipes import Given, Recipe, word_of
-from cenote.backends.cpu.target import Target, available_targets
+from cenote.backends.cpu.target import Target, baseline
 from cenote.native import layouts, pool
 from cenote.native.image import Code, Fault, Image, Output, Runtime
 from cenote.native.program import Loaded, Program
@@ -173,8 +173,8 @@ def link(
     compiler: Compiler = jit.request,
 ) -> Image:
     """`record` has the free sizes of the inputs, if there are any."""
-    # They have no vectors, so one compilation serves every target of this machine.
-    runtime = request_runtime(available_targets()[-1])
+    # They have no vectors, so one compilation serves every target of an architecture.
+    runtime = request_runtime(baseline(target.arch), compiler)
     table = _Table(target, compiler)
     table.add_plan(Subplan(calls, *plan_arena(calls, ports.buffers)), thread_count)
     outputs = tuple(Output(view.dtype, table.append(view.shape)) for view in ports.outputs)

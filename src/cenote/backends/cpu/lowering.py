@@ -14,11 +14,11 @@ import numpy as np
 
 from cenote.backends import registry
 from cenote.backends.buffers import Buffer, View, dense_strides
-from cenote.backends.cpu import link
+from cenote.backends.cpu import jit, link
 from cenote.backends.cpu.calling import Caller
 from cenote.backends.cpu.kernel import Call, Subplan
 from cenote.backends.cpu.kernels.copying import copy
-from cenote.backends.cpu.target import Target
+from cenote.backends.cpu.target import Target, available_targets, runs_here
 from cenote.backends.lowering import NodeLoop
 from cenote.backends.protocol import WeightStore
 from cenote.graph import Constant, Graph, Node, Value
@@ -155,9 +155,11 @@ class Lowering(Caller, NodeLoop[Call]):
 
         def make() -> Array:
             array = pool.allocate_constant(*spec)
-            self._preparing = True
+            self._preparing, target = True, self.target
+            if not runs_here(target):  # the layout is settled, and any processor can write it
+                self.target = available_targets()[0]
             fill(View.of(value.array()), View.of(array))
-            self._preparing = False
+            self._preparing, self.target = False, target
             if array.nbytes >= spilling.LEAST_ARRAY_BYTES:
                 spilling.release()
             return array
@@ -188,9 +190,9 @@ class Lowering(Caller, NodeLoop[Call]):
         self._fault_words.nbytes += INT64.itemsize
         return View(self._fault_words, INT64, (), (), len(self._faults) - 1)
 
-    def image(self, record: Record | None = None) -> Image:
+    def image(self, record: Record | None = None, compiler: link.Compiler = jit.request) -> Image:
         ports = link.Ports(self.inputs, self.outputs, self._fault_words, self._faults)
-        return link.link(self.calls, ports, self.target, self.threads, record)
+        return link.link(self.calls, ports, self.target, self.threads, record, compiler)
 
 
 def _filled(size: int, dtype: DType, value: int) -> Array:

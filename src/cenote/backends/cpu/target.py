@@ -57,6 +57,10 @@ EXTENSIONS = {
 BYTES_PER_CYCLE = 6
 
 
+def baseline(arch: str) -> Target:
+    return SSE4 if arch == "x86_64" else NEON
+
+
 def process_architecture() -> str:
     """That of this interpreter. `platform.machine()` names the hardware, which may emulate it."""
     import llvmlite.binding as llvm
@@ -85,6 +89,11 @@ def available_targets() -> tuple[Target, ...]:
         for target in TARGETS
         if target.arch == arch and all(features.get(need) for need in target.needs)
     )
+
+
+def runs_here(target: Target) -> bool:
+    known = (it.extensions for it in available_targets() if it.name == target.name)
+    return any(set(target.extensions) <= set(extensions) for extensions in known)
 
 
 def current_target() -> Target:

@@ -97,10 +97,11 @@ class PartWriter:
         self.outputs: list[Wire] = []
 
     def add(self, task: Task) -> None:
+        if not self.known:  # so it is named after the first node that a value steers
+            self.name = task.call.name
         inputs = tuple(self._name(x) if x else "" for x in task.operands)
         outputs = tuple(map(self._name, task.results))
         self._calls.append(task.call._replace(inputs=inputs, outputs=outputs))
-        self.name = task.call.name
 
     def finish(self, outputs: Collection[Wire]) -> Program:
         constants = [y for y in outputs if y not in self._names]
