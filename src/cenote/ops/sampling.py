@@ -17,6 +17,9 @@ from cenote.spec import Array, Spec, is_float
 if TYPE_CHECKING:
     from cenote.ops.term import Term
 
+# Along each axis of a bin. Detectors take 2.
+MAX_SAMPLES = 256
+
 
 @dataclass(frozen=True)
 class Blend(Op):
@@ -83,7 +86,10 @@ class RoiAlign(Op):
                 f"{images.shape}; they need 4 axes, (n, 4) and (n,)",
             )
         self.require(images.dtype.kind == "i", f"the images are {images.dtype}; use integers")
-        self.require(min(self.bins) > 0 <= self.samples, f"{self.details()} must be positive")
+        self.require(
+            min(self.bins) > 0 and 0 <= self.samples <= MAX_SAMPLES,
+            f"{self.details()}: use 1 bin or more, and 0 to {MAX_SAMPLES} samples",
+        )
         self.require(not boxes.size or min(x.shape[:3]) > 0, "there is no image to take boxes from")
         return Spec((*images.shape, *self.bins, x.shape[3]), self.common_dtype(x, boxes))
 

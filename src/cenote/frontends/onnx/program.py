@@ -75,6 +75,14 @@ def _schema(op_type: str, opset: int) -> _Schema | None:
     return _Schema(found.since_version, attributes, *ends, has_body(found))
 
 
+def _by_body(op_type: str, opset: int) -> Converter | None:
+    """A stand-in, so that a node is checked like any other before onnx builds its body."""
+    schema = _schema(op_type, opset) if op_type.isascii() else None
+    if schema is None or not schema.has_body:
+        return None
+    return Converter(lambda: None, frozenset(schema.attributes), frozenset())
+
+
 def text(value: str | bytes) -> str:
     """A name from a file. Protobuf gives bytes where it is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
@@ -227,17 +235,10 @@ class Parser:
             return Call(printable(op_type), name, inputs, outputs, body, {})
         standard = node.domain in ("", "ai.onnx")
         op_type = op_type if standard else f"{text(node.domain)}.{op_type}"
-        if (converter := CONVERTERS.get(op_type)) is None:
-            schema = _schema(op_type, context.opset) if standard else None
-            if not (schema and schema.has_body):
-                self._lacking[printable(op_type)] += 1
-                return None
-            if context.bodies is None:
-                return None
-            function, arrays = context.bodies.of(node, context.bindings, context.opset)
-            body = self._function(function, node, given, context, arrays)
-            _require_ends(call := Call(op_type, name, inputs, outputs, body, {}), schema)
-            return call
+        converter = CONVERTERS.get(op_type) or _by_body(op_type, context.opset)
+        if converter is None:
+            self._lacking[printable(op_type)] += 1
+            return None
         call = Call(op_type, name, inputs, outputs, converter, {})
         if unknown := given.keys() - converter.parameters - converter.ignored:
             self._lacking[printable(f"{op_type} with {', '.join(sorted(unknown))}")] += 1
@@ -254,7 +255,11 @@ class Parser:
             return None
         _require_ends(call, schema)
         call.attributes.update(self._attributes(call, converter, schema, given, context))
-        return call
+        if op_type in CONVERTERS or context.bodies is None:
+            return call
+        function, arrays = context.bodies.of(node, context.bindings, context.opset)
+        body = self._function(function, node, given, context, arrays)
+        return call._replace(target=body, attributes={})
 
     def _function(
         self,
