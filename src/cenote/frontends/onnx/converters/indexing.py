@@ -83,7 +83,7 @@ def arg_min(x: Term, *, axis: int, keepdims: int, select_last_index: int = 0) ->
 
 @converts("TopK", ignoring=["sorted"])
 def top_k(x: Term, k: Numbers, *, axis: int, largest: int = 1) -> tuple[Term, ...]:
-    return x.apply_all(TopK(axis_of(axis, x.ndim), int(number(k, "k")), bool(largest)))
+    return x.apply_all(TopK(axis_of(axis, x.ndim), number(k, "k"), bool(largest)))
 
 
 @converts("Hardmax")
