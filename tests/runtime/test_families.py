@@ -57,7 +57,7 @@ def test_a_reused_plan_agrees_with_the_reference(seed, plans, monkeypatch):
     model = Model(network, threads=draw.randint(1, 3))
     first = (draw.randint(2, 3), draw.randint(17, 40), draw.randint(17, 40))
     sides = (17, 19, 23, 31, 32, 33, 47, 49, 65, 97)  # primes, and one past a tile
-    others = [(draw.randint(2, 4), draw.choice(sides), draw.choice(sides)) for _ in range(6)]
+    others = [(draw.randint(1, 4), draw.choice(sides), draw.choice(sides)) for _ in range(6)]
     small = (1, draw.randint(1, 9), draw.randint(1, 9))
     for index, sizes in enumerate([first, *others, small]):
         x = network.input(*sizes)
@@ -188,7 +188,7 @@ EVERYDAY = {
 @pytest.mark.parametrize("function", EVERYDAY.values(), ids=EVERYDAY)
 def test_everyday_code_takes_one_plan(function, plans):
     model = cenote.compile(function, np.zeros((1, 8, 8, 4), "f4"))
-    inputs = [noise(*sizes, 4) for sizes in [(2, 20, 20), (3, 17, 31), (2, 45, 12)]]
+    inputs = [noise(*sizes, 4) for sizes in [(2, 20, 20), (3, 17, 31), (1, 45, 12)]]
     results = list(map(model, inputs))
     assert plans == ["one", "many"]
     for x, y in zip(inputs, results, strict=True):

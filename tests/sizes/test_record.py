@@ -12,7 +12,7 @@ from cenote.backends.buffers import Buffer, View
 from cenote.backends.cpu.link import Ports, link
 from cenote.backends.cpu.target import current_target
 from cenote.native.program import Loaded
-from cenote.sizes import Record, hint, least, length_of, most, single, sliced, span, surely
+from cenote.sizes import Record, hint, least, length_of, matches, most, single, sliced, span, surely
 
 OPERATIONS = [
     *[operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod] * 3,
@@ -77,9 +77,10 @@ def test_what_holds_at_every_size_leaves_no_condition():
         h, w = record.input([20, 30], ["h", "w"])
         assert surely(((h + 1) // 2 + 1) // 2, -(-h // 4))
         assert surely(64 * h * (w + 1) // (w + 1), h * 64)
-        assert h * w > w != 1
+        assert h * w >= w != 1
+        assert not matches(h, 1)
         assert 0 <= (3 * h - w) % 5 < 5
-        assert record.conditions() == ("h >= 2", "w >= 2")
+        assert record.conditions() == ("h >= 1", "w >= 2")
 
 
 def test_sizes_that_would_overflow_are_refused():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cenote.sizes import is_free, length_of, span, surely
+from cenote.sizes import hint, is_free, length_of, matches, span, surely
 from cenote.spec import Array, DType, Shape, Spec
 
 
@@ -73,7 +73,9 @@ class View(NamedTuple):
     @property
     def has_dense_rows(self) -> bool:
         """Whether neighbours along the last axis are neighbours in memory."""
-        return not self.shape or surely(self.strides[-1], 1) or self.shape[-1] <= 1
+        if not self.shape or surely(self.strides[-1], 1):
+            return True
+        return hint(self.shape[-1]) <= 1 and self.shape[-1] <= 1  # "no" is safe at any size
 
     @property
     def pitch(self) -> int | None:
@@ -112,7 +114,7 @@ class View(NamedTuple):
 
     def broadcast(self, shape: Shape) -> View:
         axes = zip(self.shape, self.strides, shape[len(shape) - len(self.shape) :], strict=False)
-        strides = (s if (is_free(n) and n is new) or n != 1 else 0 for n, s, new in axes)
+        strides = (s if (is_free(n) and n == new) or n != 1 else 0 for n, s, new in axes)
         return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(self.shape)), *strides))
 
     def reshape(self, shape: Shape) -> View | None:
@@ -128,7 +130,7 @@ class View(NamedTuple):
                 length, step = old.pop()
                 if surely(room, 1):
                     stride = step
-                elif step != stride * room:
+                elif not matches(step, stride * room):
                     return None
                 room *= length
             strides.append(stride)

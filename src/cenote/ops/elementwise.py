@@ -10,7 +10,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.ops.base import Op, Order
-from cenote.sizes import surely
+from cenote.sizes import matches, surely
 from cenote.spec import Array, DType, Shape, Spec, compute_dtype, is_float
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ def broadcast(op: Op, shapes: Sequence[Shape]) -> Shape:
         for axis, size in enumerate(shape, rank - len(shape)):
             if result[axis] is size or surely(result[axis], 1):
                 result[axis] = size
+                continue
+            if surely(size, 1) or matches(size, result[axis]):
                 continue
             if size != 1 and result[axis] not in (1, size):
                 raise ArgumentError(

@@ -8,13 +8,15 @@ from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.linear import Linear
 from cenote.ops.movement import Broadcast
 from cenote.passes.constants import reshaped
+from cenote.sizes import matches
 
 LAYERS = (Conv, ConvTranspose, Linear)
 
 
 def is_per_channel(operand: Value, result: Value) -> bool:
     """Whether an operand is a scalar, or varies along the result's last axis alone."""
-    return operand.ndim <= result.ndim and operand.spec.size in (1, *operand.shape[-1:])
+    fits = any(matches(operand.spec.size, n) for n in (1, *operand.shape[-1:]))
+    return operand.ndim <= result.ndim and fits
 
 
 def fold_affine(graph: Graph) -> Graph:

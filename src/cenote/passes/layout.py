@@ -14,7 +14,7 @@ from cenote.ops.base import inverse
 from cenote.ops.movement import Reshape, Transpose
 from cenote.ops.resize import Resize
 from cenote.passes.constants import reshaped, transposed
-from cenote.sizes import hint, surely
+from cenote.sizes import hint, matches, surely
 
 
 def sink_transposes(graph: Graph) -> Graph:
@@ -55,11 +55,11 @@ def _moved_back(value: Value, order: Order) -> Value | None:
     if moved is None or not isinstance(moved.op, Transpose) or not value.spec.size:
         return None
     source, merged = moved.inputs[0], []
-    axes = [axis for axis in moved.op.order if source.shape[axis] != 1]
+    axes = [axis for axis in moved.op.order if not surely(source.shape[axis], 1)]
     for size in value.shape:
         counts = range(len(axes) + 1)
         count = next(
-            (n for n in counts if math.prod(source.shape[a] for a in axes[:n]) == size), None
+            (n for n in counts if matches(math.prod(source.shape[a] for a in axes[:n]), size)), None
         )
         if count is None:
             return None

@@ -96,7 +96,8 @@ class Families:
                 if all(map(record.is_fixed, record.free)):
                     self._refusals[kind] = "only these sizes: the network fixes them"
                     return None
-                record.keep_within(sum(spec.size for spec in free), REACH)
+                if not getattr(owner.source, "has_counts", False):
+                    record.keep_within(sum(spec.size for spec in free), REACH)
                 image: Image = backend.compile_for_many(
                     graph, threads, owner.weights, owner.precision, record
                 )

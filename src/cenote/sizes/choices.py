@@ -46,6 +46,11 @@ def surely(a: Any, b: Any) -> bool:
     return bool(gap.record.bounds(gap) == (0, 0) if type(gap) is Size else gap == 0)
 
 
+def matches(a: int, b: int) -> bool:
+    """`a == b`, for where "no" is safe at every size. Only "yes" leaves a condition."""
+    return hint(a) == hint(b) and a == b
+
+
 def _pairwise(name: str, plain: Any, numbers: tuple[Any, ...]) -> Any:
     free = [n for n in numbers if type(n) is Size and n.record.is_open]
     if not free:

@@ -17,6 +17,7 @@ from cenote.sizes.numbers import Atom, Real, Size, Terms
 from cenote.sizes.wording import describe
 
 # Sizes of 0 and 1 change what broadcasts and what is dense, so they get plans of their own.
+# But a first axis is a batch or a count, and often 1: a plan made for more serves that if it can.
 LEAST_FREE = 2
 MOST_FREE = 1 << 40
 
@@ -83,8 +84,11 @@ class Record:
         self._fixed_inputs += [
             f"{name} = {n}" for n, name in zip(shape, names, strict=True) if name and n < LEAST_FREE
         ]
-        earlier, pairs = dict(self._named), zip(shape, names, strict=True)
-        sizes = [self._free(name, n) if name and n >= LEAST_FREE else n for n, name in pairs]
+        earlier = dict(self._named)
+        sizes = [
+            self._free(name, n, LEAST_FREE if axis else 1) if name and n >= LEAST_FREE else n
+            for axis, (n, name) in enumerate(zip(shape, names, strict=True))
+        ]
         self.shapes += (tuple(None if type(n) is Size else n for n in sizes),)
         for axis, name in enumerate(names):
             if type(size := sizes[axis]) is Size:
@@ -92,9 +96,9 @@ class Record:
                 sizes[axis] = self._named[name, size.value] = same if same == size else size
         return tuple(sizes)
 
-    def _free(self, name: str, value: int) -> Any:
+    def _free(self, name: str, value: int, low: int) -> Any:
         size = self._whole("input", (name, len(self.free)), value, -math.inf, math.inf)
-        self._known[size.terms] = self.required[size.terms] = Bounds(LEAST_FREE, MOST_FREE)
+        self._known[size.terms] = self.required[size.terms] = Bounds(low, MOST_FREE)
         self.free.append(size)
         return size
 

@@ -16,7 +16,7 @@ from cenote.graph import Node
 from cenote.ops.elementwise import broadcast
 from cenote.ops.fused import IDENTITY, Formula
 from cenote.ops.reduction import Max, Mean, Min, Prod, Reduction, Sum, extreme
-from cenote.sizes import is_free, surely
+from cenote.sizes import hint, is_free, surely
 from cenote.spec import ALL_DTYPES, FLOATS, DType, compute_dtype
 from cenote.window import ceil_div
 
@@ -208,8 +208,9 @@ def reduce_views(
     piece = PIECE_COLUMNS if surely(width, 1) else PIECE_ROWS
     pieces = ceil_div(length, piece)
     # A network's maps pass the length of one piece at many sizes, and none should cost a plan.
-    if is_free(length) and (piece == PIECE_COLUMNS or not in_pieces) and length <= piece:
-        pieces = 1
+    if is_free(length) and (piece == PIECE_COLUMNS or not in_pieces):
+        rounds = kind not in (Max, Min)
+        pieces = 1 if hint(length) <= piece and (not rounds or length <= piece) else pieces
     step, pairs = (*outer, pieces, width), zip(views[-1].shape, views[-1].strides, strict=True)
     kept = tuple(1 if surely(stride, 0) else size for size, stride in pairs)
     inputs, outputs = views[: len(inputs)], [y._replace(shape=kept) for y in views[len(inputs) :]]
