@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cenote.cli import options, steps
-from cenote.cli.examples import example_inputs, load_for_planning
+from cenote.cli.examples import example_inputs, has_ranges, input_stream, load_for_planning
 from cenote.cli.output import print_table
 
 if TYPE_CHECKING:
     from cenote.backends import Step
     from cenote.jobs.ceilings import Ceilings
     from cenote.runtime.model import Model
+    from cenote.spec import Array
 
 _SECONDS = 1.0
 _FEWEST_RUNS = 5
 _MOST_PROFILED_RUNS = 50
+_NEW_SIZES = 40
 
 
 def bench(
@@ -41,10 +45,14 @@ def bench(
     import statistics
 
     model = load_for_planning(name, weights, device, threads, precision)
+    if has_ranges(model, shapes):
+        stream = itertools.islice(input_stream(model, batch, shapes), 1 + (runs or _NEW_SIZES))
+        _report_stream(name, model, stream, as_json)
+        return
     inputs = example_inputs(model, batch, shapes)
+    plan = model.plan_for(*inputs)
     times = _time_calls(lambda: model(*inputs), runs)
     median = statistics.median(times)
-    plan = model.plan_for(*inputs)
     profile = plan.profile(*inputs, repeat=min(len(times), _MOST_PROFILED_RUNS))
     layers = list(zip(profile.steps, profile.seconds, strict=True))
     ceilings = _measure_ceilings(model, profile.steps, plan.arena_bytes)
@@ -67,6 +75,30 @@ def bench(
             f"({min(times) * 1e3:.3f} to {max(times) * 1e3:.3f})"
         )
     steps.note_fallbacks(profile.steps, model)
+
+
+def _report_stream(name: str, model: Model, stream: Iterable[list[Array]], as_json: bool) -> None:
+    """Each size is called twice: the difference is what it cost to be new."""
+    calls = []
+    for inputs in stream:
+        new, again = (_time_call(functools.partial(model, *inputs)) for _ in range(2))
+        calls.append((steps.input_shapes(model, inputs), new, again))
+    if as_json:
+        records = [dict(zip(("inputs", "new", "again"), call, strict=True)) for call in calls]
+        print(json.dumps({"device": model.device, "threads": model.threads, "calls": records}))
+        return
+    print(steps.describe_model(name, model), end="\n\n")
+    rows = [
+        [f"{new * 1e3:.3f}", f"{again * 1e3:.3f}", ", ".join(map(str, shapes.values()))]
+        for shapes, new, again in calls
+    ]
+    print_table([["new ms", "again ms", "inputs"], *rows], {"new ms", "again ms"})
+    if later := [seconds for _, *seconds in calls[1:]]:
+        new, again = (sum(column) / len(later) * 1e3 for column in zip(*later, strict=True))
+        print(
+            f"\nafter the first, {len(later)} new sizes took {new:.3f} ms each, "
+            f"and {again:.3f} ms when called again"
+        )
 
 
 def _measure_ceilings(model: Model, layers: Sequence[Step], arena_bytes: int) -> Ceilings | None:
@@ -103,7 +135,11 @@ def _time_calls(call: Callable[[], object], runs: int | None) -> list[float]:
     times: list[float] = []
     deadline = time.perf_counter() + (0 if runs else _SECONDS)
     while len(times) < (runs or _FEWEST_RUNS) or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+        times.append(_time_call(call))
     return times
+
+
+def _time_call(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start

@@ -4,7 +4,7 @@ import json
 
 from cenote.cli import options, steps
 from cenote.cli.examples import example_inputs, load_for_planning
-from cenote.cli.output import print_table
+from cenote.cli.output import print_table, visible
 
 
 def inspect(
@@ -26,6 +26,7 @@ def inspect(
             "inputs": steps.input_shapes(model, inputs),
             "flops": plan.flops,
             "arena_bytes": plan.arena_bytes,
+            "conditions": plan.conditions,
             "steps": [steps.as_record(step) for step in plan.steps],
         }
         print(json.dumps(facts))
@@ -36,6 +37,8 @@ def inspect(
             stages = ["stage", *(str(step.stage or "") for step in plan.steps)]
             rows = [[stage, *row] for stage, row in zip(stages, rows, strict=True)]
         print_table(rows, {"MFLOP"})
+        if conditions := plan.conditions:
+            print("\nother sizes need no planning if:", *map(visible, conditions), sep="\n  ")
         print(
             f"\n{len(plan.steps)} steps, {plan.flops / 1e9:.3f} GFLOP, "
             f"{plan.arena_bytes / 1e6:.1f} MB of working memory"

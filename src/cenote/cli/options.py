@@ -34,7 +34,8 @@ Shapes = Annotated[
     typer.Option(
         "--shape",
         metavar="[NAME=]SIZES",
-        help="An input's shape, such as 1,3,640,640, where the model leaves it open. Repeatable.",
+        help="An input's shape, such as 1,3,640,640, where the model leaves it open. "
+        "Repeatable. bench takes ranges, as in 1,3,48,160-704:32.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]

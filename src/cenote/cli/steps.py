@@ -35,8 +35,11 @@ def input_shapes(model: Model, inputs: Sequence[Array]) -> dict[str, tuple[int, 
 
 def describe_run(name: str, model: Model, inputs: Sequence[Array]) -> str:
     shapes = ", ".join(f"{port} {shape}" for port, shape in input_shapes(model, inputs).items())
-    threads = f"{model.threads} thread{'s' * (model.threads > 1)}"
-    return f"{name} on {model.device}, {threads}: {shapes}"
+    return f"{describe_model(name, model)}: {shapes}"
+
+
+def describe_model(name: str, model: Model) -> str:
+    return f"{name} on {model.device}, {model.threads} thread{'s' * (model.threads > 1)}"
 
 
 def note_fallbacks(steps: Sequence[Step], model: Model) -> None:
