@@ -178,6 +178,7 @@ def test_a_plan_tells_its_conditions(model):
 EVERYDAY = {
     "pooling": lambda x: cenote.global_avg_pool(cenote.max_pool(x, 3, 2, 1, ceil_mode=True)),
     "a skip": lambda x: x + cenote.upsample(cenote.avg_pool(x, 2), x.shape[1:3], mode="bilinear"),
+    "a cubic": lambda x: cenote.upsample(x, scale_factor=1.7, mode="bicubic"),
     "a view": lambda x: x.view(x.size(0), -1).softmax(1),
     "a crop": lambda x: cenote.stack([x[:, 1:-1, ::2, 0], x.flip(1)[:, 2:, ::2, -1]]),
     "a norm": lambda x: cenote.group_norm(x, 2),

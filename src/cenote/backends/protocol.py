@@ -49,6 +49,10 @@ class Step:
 class Runnable(Protocol):
     """A graph that is ready to run, from any number of Python threads at once."""
 
+    @property
+    def arena_bytes(self) -> int:
+        """The memory that one run needs beyond its inputs, outputs and weights."""
+
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> Sequence[Array]:
         """The outputs, in new arrays or in `out`.
 
@@ -63,10 +67,6 @@ class Executable(Runnable, Protocol):
 
     @property
     def steps(self) -> Sequence[Step]: ...
-
-    @property
-    def arena_bytes(self) -> int:
-        """The memory that one run needs beyond its inputs, outputs and weights."""
 
     def time_steps(self, inputs: Sequence[Array]) -> list[float]:
         """Run once, and return the seconds that each step took."""

@@ -126,9 +126,20 @@ class Sampling(NamedTuple):
     def _filter(self, distance: Array) -> Array:
         if self.mode == "linear":
             return np.asarray(np.maximum(1 - distance, 0))
-        near = ((self.cubic + 2) * distance - (self.cubic + 3)) * distance**2 + 1
-        far = self.cubic * (distance - 1) * (distance - 2) ** 2
+        near, far = self._near(distance), self._far(distance)
         return np.where(distance < 1, near, np.where(distance < 2, far, 0))
+
+    def _near(self, distance: Any) -> Any:
+        return ((self.cubic + 2) * distance - (self.cubic + 3)) * distance * distance + 1
+
+    def _far(self, distance: Any) -> Any:
+        return self.cubic * (distance - 1) * (distance - 2) * (distance - 2)
+
+    def plain_weights(self, part: Any) -> list[Any]:
+        """Without antialiasing, for a centre that is `part` past a cell, in any arithmetic."""
+        if self.mode == "linear":
+            return [1 - part, part]
+        return [self._far(1 + part), self._near(part), self._near(1 - part), self._far(2 - part)]
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Sequence
 
-from cenote.backends import Executable, get_backend
+from cenote.backends import Executable, Runnable, get_backend
 from cenote.graph import Graph, apply_all, trace
 from cenote.ops import Op
 from cenote.runtime.arrays import dense
+from cenote.runtime.sharing import shared_plan
 from cenote.settings import get_threads
 from cenote.spec import Array, Spec
 
@@ -15,9 +16,15 @@ def compile_graph(graph: Graph, device: str, threads: int) -> Executable:
     return get_backend(device).compile(graph, threads, {})
 
 
+def _graph_of(op: Op, specs: tuple[Spec, ...]) -> tuple[Graph, None]:
+    return trace(lambda *inputs: apply_all(op, *inputs), specs), None
+
+
 @functools.lru_cache(maxsize=2048)
-def compile_op(op: Op, specs: tuple[Spec, ...], device: str, threads: int) -> Executable:
-    return compile_graph(trace(lambda *inputs: apply_all(op, *inputs), specs), device, threads)
+def compile_op(op: Op, specs: tuple[Spec, ...], device: str, threads: int) -> Runnable:
+    if device == "cpu" and (shared := shared_plan("results", op, specs, threads, _graph_of)):
+        return shared[0]
+    return compile_graph(_graph_of(op, specs)[0], device, threads)
 
 
 def run(

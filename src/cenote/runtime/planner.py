@@ -107,7 +107,7 @@ class Planner:
     def conditions(self, specs: tuple[Spec, ...], threads: int) -> Sequence[str]:
         """What other inputs must meet to share a plan with these."""
         with self._planning:
-            return self._families.conditions((specs, threads))
+            return self._families.conditions((specs, threads)) if self.device == "cpu" else ()
 
     def plan(self, specs: tuple[Spec, ...], threads: int) -> Plan:
         """A plan for these inputs alone that knows its steps. They run on it from now on."""
@@ -159,7 +159,7 @@ class _Borrowed:
 
     def __init__(self, planner: weakref.ref[Planner], key: Key, program: Program) -> None:
         self._planner, self._key, self._program = planner, key, program
-        self._calls = self._in_a_row = 0
+        self.arena_bytes, self._calls, self._in_a_row = program.arena_bytes, 0, 0
         planning = PLANNING_CYCLES * program.step_count / max(program.cycles, 1)
         self._enough_in_a_row, self._enough = max(planning / 2, LEAST_RUN), LONG_USE * planning
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
-from cenote.backends import Executable
+from cenote.backends import Runnable
 from cenote.errors import GradientError
 from cenote.graph import Graph, Input, Value
 from cenote.ops import Op
 from cenote.ops.movement import Reshape
 from cenote.runtime.eager import compile_graph
+from cenote.runtime.sharing import shared_plan
 from cenote.spec import Spec, is_float
 from cenote.support.locks import cached_property
 
@@ -69,5 +71,24 @@ class Derivative:
         self.computes = bool(outputs)
 
     @cached_property
-    def executable(self) -> Executable:
+    def executable(self) -> Runnable:
         return compile_graph(self._graph, self.device, self._threads)
+
+
+def derivative_of(
+    op: Op, inputs: tuple[Spec, ...], needed: tuple[bool, ...], device: str, threads: int
+) -> Derivative:
+    """Where the op's sizes keep changing, one that was traced and planned for many."""
+
+    def build(op: Op, inputs: tuple[Spec, ...]) -> tuple[Graph, Derivative]:
+        general = Derivative(op, inputs, needed, device, threads)
+        return general._graph, general
+
+    if device != "cpu" or not (shared := shared_plan(needed, op, inputs, threads, build)):
+        return Derivative(op, inputs, needed, device, threads)
+    derivative, results = copy.copy(shared[1]), op.results(inputs)
+    read = [results[index] for index in derivative.seeds]
+    read += [(*inputs, *results)[index] for index in derivative.kept]
+    shapes = [spec.shape for spec in read]
+    vars(derivative).update(op=op, results=results, shapes=shapes, executable=shared[0])
+    return derivative

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cenote.backends import Executable
+from cenote.backends import Runnable
 from cenote.backends.devices import has_own_memory, place
 from cenote.errors import ArgumentError, GradientError
 from cenote.ops import Op
@@ -23,7 +23,7 @@ from cenote.settings import get_threads
 from cenote.spec import Spec
 from cenote.tensor.autograd import Edge, Record
 from cenote.tensor.core import TensorCore, check_device
-from cenote.tensor.derivative import Derivative
+from cenote.tensor.derivative import Derivative, derivative_of
 from cenote.tensor.memory import Kept, Memory
 from cenote.tensor.modes import recording, tracer
 
@@ -175,7 +175,7 @@ def _gather(op: Op, operands: Sequence[Any], device: str | None) -> tuple[list[A
 
 
 class _Call(NamedTuple):
-    executable: Executable
+    executable: Runnable
     results: tuple[Spec, ...]
     derivative: Derivative | None
 
@@ -185,7 +185,7 @@ def _compile(
     op: Op, specs: tuple[Spec, ...], needed: tuple[bool, ...], device: str, threads: int
 ) -> _Call:
     executable = eager.compile_op(op, specs, device, threads)
-    derivative = Derivative(op, specs, needed, device, threads) if any(needed) else None
+    derivative = derivative_of(op, specs, needed, device, threads) if any(needed) else None
     return _Call(executable, op.results(specs), derivative)
 
 

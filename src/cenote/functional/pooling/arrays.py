@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cenote.backends import Executable, get_backend
+from cenote.backends import Runnable, get_backend
 from cenote.functional.pooling import checks
 from cenote.functional.pooling.slabs import SLAB_BYTES, run_in_slabs
 from cenote.ops.base import inverse
@@ -15,7 +15,7 @@ from cenote.settings import get_threads
 from cenote.spec import Array, Spec
 
 
-def compile_direct(op: PlaneOp, x: Array, device: str) -> Executable | None:
+def compile_direct(op: PlaneOp, x: Array, device: str) -> Runnable | None:
     """What gives new results for dense arrays like `x`, unless they need more care than that."""
     specs = checks.results(op, [x])
     checks.check_memory(op.name, specs)
@@ -73,7 +73,7 @@ def _compute(
     return out
 
 
-def _compile_whole(op: PlaneOp, inputs: Sequence[Array], device: str) -> Executable | None:
+def _compile_whole(op: PlaneOp, inputs: Sequence[Array], device: str) -> Runnable | None:
     """The executable for these dense inputs, unless its working memory calls for slabs."""
     executable = compile_op(op, tuple(map(Spec.of, inputs)), device, get_threads())
     modest = executable.arena_bytes <= max(inputs[0].nbytes // 16, 4 * SLAB_BYTES)

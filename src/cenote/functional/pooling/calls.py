@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cenote.backends import Executable
+from cenote.backends import Runnable
 from cenote.functional.pooling.arrays import compile_direct
 from cenote.functional.pooling.execute import pool
 from cenote.functional.pooling.inputs import read_input
@@ -23,7 +23,7 @@ from cenote.sizes import any_free
 MAX_CALLS = 1024
 
 # A call's op and, if running it is all that the call takes, its executable.
-_known: dict[Hashable, tuple[Pool, Executable | None]] = {}
+_known: dict[Hashable, tuple[Pool, Runnable | None]] = {}
 
 
 def call(

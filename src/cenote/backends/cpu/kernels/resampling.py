@@ -86,8 +86,8 @@ class Tabulate(Kernel):
                     cell if style.tie == "floor" else cell + up.get(style.tie, part > 0).to(I64)
                 ]
             else:
-                cells = [cell, cell + 1]
-                for tap, weight in enumerate((1 - part, part)):
+                cells = [cell + (tap + 1 - style.taps // 2) for tap in range(style.taps)]
+                for tap, weight in enumerate(style.plain_weights(part)):
                     k["weights"][at + tap * length] = weight.to(Type.of(k["weights"].dtype))
             for tap, cell in enumerate(cells):
                 offset = k.minimum(k.maximum(cell, 0), k["last"]) * k["stride"]
@@ -137,8 +137,7 @@ def _can_compute(op: Resampling, x: View) -> bool:
         isinstance(op, Resize)
         and any(map(is_free, (*x.shape[1:], *op.lengths)))
         and all(
-            s.has_plain_centres and s.mode != "cubic" and not (s.antialias or s.exclude_outside)
-            for s in op.samplings
+            s.has_plain_centres and not (s.antialias or s.exclude_outside) for s in op.samplings
         )
         and len({s.mode for s in op.samplings}) == 1
     )

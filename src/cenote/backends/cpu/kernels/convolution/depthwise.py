@@ -224,7 +224,7 @@ def depthwise_gradient(lowering: Lowering, x: View, dy: View, window: Window) ->
     """Partial sums, as (bands, *kernel, channels)."""
     fields, arguments = _shared(lowering, x, window)
     images, height, width, channels = dy.shape
-    band = max(_band(x, window), ceil_div(128, width))  # long enough to pay for its stores
+    band = most(_band(x, window), ceil_div(128, width))  # long enough to pay for its stores
     bands, vectors = ceil_div(images * height, band), ceil_div(channels, fields[-1])
     partial = lowering.temporary((bands, *fields[:2], channels), x.dtype)
     lowering.call(

@@ -7,8 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen import Index, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
@@ -25,6 +23,7 @@ from cenote.backends.cpu.target import cache_bytes
 from cenote.graph import Node
 from cenote.ops.convolution import ConvWeightGrad
 from cenote.ops.reduction import Sum
+from cenote.sizes import hint, require
 from cenote.spec import FLOAT32, INT64, WIDE_FLOATS
 from cenote.window import Window, ceil_div
 
@@ -120,10 +119,12 @@ def _dense(
     run_length = depth // len(runs)
     corners = corners.reshape((pixels, x.shape[-1])) or corners
     tile = Tile.choose(lowering.target, x.dtype, outputs, run_length)
-    pixel_bytes = (x.size // pixels + dy.shape[-1]) * x.dtype.itemsize
+    pixel_bytes = (hint(x.size) // hint(pixels) + dy.shape[-1]) * x.dtype.itemsize
     chunk = min(max(cache_bytes() // 4 // pixel_bytes, 96), 512)
-    splits = max(min(MAX_SPLITS, MAX_PARTIAL_BYTES // result.spec.nbytes, pixels // chunk), 1)
-    chunk = ceil_div(ceil_div(pixels, splits), ceil_div(ceil_div(pixels, splits), chunk))
+    splits = max(min(MAX_SPLITS, MAX_PARTIAL_BYTES // result.spec.nbytes, hint(pixels) // chunk), 1)
+    require(pixels >= splits)
+    share = ceil_div(pixels, splits)
+    chunk = ceil_div(share, ceil_div(share, chunk))
     sums = result if splits == 1 else lowering.temporary((splits, *result.shape), x.dtype)
     lowering.call(
         WeightGradient(tile),
@@ -136,7 +137,7 @@ def _dense(
         dy=dy,
         dy_pitch=dy.pitch or 0,
         sums=sums,
-        runs=lowering.table(np.array(runs, INT64)),
+        runs=lowering.words(runs),
         run_count=len(runs),
         run_length=run_length,
         groups=groups,

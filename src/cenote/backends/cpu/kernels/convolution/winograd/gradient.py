@@ -210,7 +210,7 @@ def winograd_gradient(lowering: Lowering, x: View, dy: View, window: Window, res
     lowering.call(
         WinogradGradient(form, tile),
         splits * math.prod(blocks),
-        _cycles(form, tile, hint(count), inputs, outputs),
+        _cycles(form, tile, count, inputs, outputs),
         form.planes * plane * FLOAT32.itemsize,
         x=x,
         x_shape=x.shape,
