@@ -6,7 +6,7 @@ until it meets its inverse and both vanish.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cenote.graph import Constant, Graph, Node, Value, apply_all, rewrite
 from cenote.ops import Order
@@ -17,7 +17,10 @@ from cenote.passes.constants import reshaped, transposed
 from cenote.sizes import hint, matches, surely
 
 
-def sink_transposes(graph: Graph) -> Graph:
+def sink_transposes(
+    graph: Graph, reshape: Callable[[Value, tuple[int, ...]], Value] | None = None
+) -> Graph:
+    """`reshape` makes each reshape, and may move its operand's transpose past it."""
     made: dict[tuple[Value, Order], Value] = {}
 
     def transpose(value: Value, order: Order) -> Value:
@@ -32,7 +35,7 @@ def sink_transposes(graph: Graph) -> Graph:
         if isinstance(node.op, Transpose):
             return [transpose(inputs[0], node.op.order)]
         if isinstance(node.op, Reshape):
-            return [_reshape(inputs[0], node.op.shape)]
+            return [(reshape or merged_reshape)(inputs[0], node.op.shape)]
         if _enlarges_an_output(graph, node):
             return None
         rank = node.outputs[0].ndim
@@ -67,7 +70,9 @@ def _moved_back(value: Value, order: Order) -> Value | None:
         del axes[:count]
     found = [axis for place in order for axis in merged[place]]
     return (
-        _reshape(source, tuple(value.shape[i] for i in order)) if found == sorted(found) else None
+        merged_reshape(source, tuple(value.shape[i] for i in order))
+        if found == sorted(found)
+        else None
     )
 
 
@@ -89,7 +94,7 @@ def _pending_order(inputs: Sequence[Value], rank: int) -> Order | None:
     return max(reversed(votes), key=votes.__getitem__)
 
 
-def _reshape(value: Value, shape: tuple[int, ...]) -> Value:
+def merged_reshape(value: Value, shape: tuple[int, ...]) -> Value:
     """A reshape, past earlier reshapes and past transposes that only move axes of size 1."""
     while node := value.node:
         source = node.inputs[0]

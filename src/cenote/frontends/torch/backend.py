@@ -14,7 +14,7 @@ from cenote.errors import ArgumentError
 from cenote.frontends.torch import saving
 from cenote.frontends.torch.reading import layer_of, op_name
 from cenote.frontends.torch.spellings import decompositions, respell
-from cenote.frontends.torch.splitting import split
+from cenote.frontends.torch.splitting import is_write, split
 
 
 def _warn(lacking: Mapping[Node, str], warned: set[str]) -> None:
@@ -32,8 +32,9 @@ def _compile(
     weights, saved = set(), 0
     if kind == "inference":
         facts, inputs = TracingContext.get().fw_metadata, module.graph.find_nodes(op="placeholder")
-        still = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
-        weights = {inputs[index] for index in still}
+        weights = {inputs[index] for index in facts.static_input_indices}
+        weights -= {node.args[0] for node in module.graph.nodes if is_write(node)}
+        weights -= {inputs[i] for i in facts.mutated_inp_runtime_indices}
     elif kind == "forward":
         (output,) = module.graph.find_nodes(op="output")
         saved = len(output.args[0]) - TracingContext.get().fw_metadata.num_forward
@@ -61,6 +62,7 @@ def compile_graph(module: GraphModule, examples: Sequence[Any], **settings: Any)
         fw_compiler=functools.partial(_compile, "forward", warned),
         bw_compiler=functools.partial(_compile, "backward", warned),
         inference_compiler=functools.partial(_compile, "inference", warned),
+        keep_inference_input_mutations=True,
         partition_fn=saving.partition,
         decompositions=decompositions(),
     )

@@ -9,16 +9,15 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from cenote.frontends.torch.program import Program, graph_of
+from cenote.frontends.torch.program import Program
 from cenote.frontends.torch.reading import dtype_of, example, number, program_of
 from cenote.frontends.torch.tensors import array_of, memory_order, tensor_of
+from cenote.frontends.torch.tidying import graph_of
 from cenote.frontends.torch.weights import Watch
-from cenote.graph import Constant, Graph, Input, Port
+from cenote.graph import Constant, Graph, Input, Port, Value
 from cenote.ops import Order, Term
 from cenote.ops.base import inverse
 from cenote.ops.movement import Transpose
-from cenote.passes.constants import fold_constants
-from cenote.passes.layout import sink_transposes
 from cenote.runtime.planner import Planner
 from cenote.spec import BOOL, Array, Spec
 from cenote.support.lru import Lru
@@ -27,6 +26,8 @@ MAX_VARIANTS = 16
 # Packing costs about as much as this many calls gain by it. Weights that change sooner, such as a
 # teacher's moving average, are read as they lie until they have kept still for as long.
 CALLS_A_PACKING = 16
+
+_IN_ORDER = [tuple(range(rank)) for rank in range(65)]
 
 
 def _is_size(value: Any) -> bool:
@@ -77,20 +78,17 @@ class _Source:
             y if isinstance(y, Term) else nothing.broadcast_to((y, 0))
             for y in self._program.run([values[index] for index in sorted(values)])
         ]
-        if not self.restoring:
-            self.restoring = self._choose_orders(graph_of(inputs, outputs))
-        pairs = zip(outputs, self.restoring, strict=True)
-        return graph_of(inputs, [y.transpose(inverse(order)) for y, order in pairs])
+        outputs = list(graph_of(inputs, outputs).outputs)
+        if not self.restoring:  # once, since the caller knows of only one order an output
+            pairs = zip(outputs, self._output_orders, strict=True)
+            self.restoring = [_lying(y) if order is None else inverse(order) for y, order in pairs]
+        return Graph(inputs, list(map(Term.transpose, outputs, map(inverse, self.restoring))))
 
-    def _choose_orders(self, graph: Graph) -> list[Order]:
-        if None in self._output_orders:
-            graph = sink_transposes(fold_constants(graph))
-        orders = []
-        for y, order in zip(graph.outputs, self._output_orders, strict=True):
-            last = y.node.op if y.node else None
-            own = last.order if isinstance(last, Transpose) else tuple(range(y.ndim))
-            orders.append(own if order is None else inverse(order))
-        return orders
+
+def _lying(value: Value) -> Order:
+    """The transpose that the value is, of what was computed."""
+    op = value.node.op if value.node else None
+    return op.order if isinstance(op, Transpose) else tuple(range(value.ndim))
 
 
 class _Packing:
@@ -143,9 +141,12 @@ class Part:
         arrays, orders, known = [], dict[int, Order | None](), {}
         for index in self._others if packing else range(len(inputs)):
             if isinstance(x := inputs[index], torch.Tensor):
-                array = array_of(x)
-                order = orders[index] = memory_order(array.shape, array.strides)
-                arrays.append(array.transpose(order))
+                if (array := array_of(x)).flags.c_contiguous:
+                    orders[index] = _IN_ORDER[array.ndim]
+                else:
+                    order = orders[index] = memory_order(array.shape, array.strides)
+                    array = array.transpose(order)
+                arrays.append(array)
             elif index in self._sizes:
                 orders[index] = None
                 arrays.append(np.empty((x, 0), BOOL))
@@ -161,7 +162,7 @@ class Part:
 
     def _tensors(self, arrays: Sequence[Array], source: Any) -> list[Any]:
         return [
-            tensor_of(array.transpose(order)) if is_tensor else len(array)
+            tensor_of(array.transpose(order) if order[1:] else array) if is_tensor else len(array)
             for array, order, is_tensor in zip(
                 arrays, source.restoring, self._gives_tensor, strict=True
             )

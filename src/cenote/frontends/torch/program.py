@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from cenote.errors import CenoteError, UnsupportedError
 from cenote.frontends.torch.converters import CONVERTERS
-from cenote.graph import Graph, Input, Node, Value, apply, named, rewrite
+from cenote.graph import named
 from cenote.ops import Term
-from cenote.ops.linear import Linear
-from cenote.ops.movement import Reshape
 from cenote.spec import DType
 
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos eq ne lt le gt ge and_ or_ getitem"
@@ -90,24 +88,3 @@ class Program(NamedTuple):
                 message = f"{instruction}: cenote lacks it with these arguments"
                 raise UnsupportedError(message) from error
         return [values[slot.number] for slot in self.outputs]
-
-
-def graph_of(inputs: Sequence[Input], outputs: Sequence[Term]) -> Graph:
-    """ATen flattens a linear layer's input. That is undone, or no epilogue could join the layer."""
-    graph = Graph(inputs, outputs)
-
-    def rule(node: Node, operands: tuple[Value, ...]) -> list[Value] | None:
-        layer, shape = operands[0].node, node.outputs[0].shape
-        if (
-            isinstance(node.op, Reshape)
-            and layer
-            and isinstance(layer.op, Linear)
-            and len(graph.users[node.inputs[0]]) == 1
-            and shape[-1:] == layer.output.shape[-1:]
-        ):
-            x, *weights = layer.inputs
-            with named(layer.name):
-                return [apply(layer.op, x.reshape((*shape[:-1], x.shape[-1])), *weights)]
-        return None
-
-    return rewrite(graph, rule)

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from cenote.errors import ArgumentError
-from cenote.frontends.torch.program import Program, graph_of
+from cenote.frontends.torch.program import Program
+from cenote.frontends.torch.tidying import graph_of
 from cenote.graph import Constant, Graph, Input, Port, numbered
 from cenote.spec import Array, Shape, Spec
 

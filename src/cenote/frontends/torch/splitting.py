@@ -25,6 +25,11 @@ def _is_draw(node: Node) -> bool:
     return seeded and "attention" not in str(node.target)
 
 
+def is_write(node: Node) -> bool:
+    """AOTAutograd leaves a few, at the end, for the inputs that the code changes in place."""
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
 def _is_check(node: Node) -> bool:
     return example(node) is None and not node.users
 
@@ -87,7 +92,8 @@ class _Splitter:
         return node in self._pending
 
     def leave_to_torch(self, node: Node) -> None:
-        if any(x in self._pending and not is_arithmetic(x) for x in self._sources([node])):
+        awaited = (x in self._pending and not is_arithmetic(x) for x in self._sources([node]))
+        if is_write(node) or any(awaited):
             self.finish_part()
         self._outer[node] = self.graph.node_copy(node, self._fetch)
 
@@ -132,7 +138,9 @@ def split(
     for node in calls:
         if node.target is operator.getitem:
             ours |= {node} if node.args[0] in ours else set()
-        elif not (is_arithmetic(node) or is_size(node) or _is_draw(node) or _is_check(node)):
+        elif not any(
+            test(node) for test in (is_arithmetic, is_size, is_write, _is_draw, _is_check)
+        ):
             if reason := why_lacking(node):
                 lacking[node] = reason
             else:

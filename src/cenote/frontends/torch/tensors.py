@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from cenote.ops import Order
@@ -13,9 +12,10 @@ from cenote.spec import Array
 
 
 def array_of(tensor: Any) -> Array:
-    if tensor.dtype is torch.bfloat16:
-        return as_array(tensor.detach(), "tensor")
-    return np.asarray(tensor.numpy(force=True))
+    try:
+        return tensor.numpy()  # type: ignore[no-any-return]
+    except (RuntimeError, TypeError):  # it needs a gradient, or is bfloat16
+        return as_array(tensor.detach().resolve_neg(), "tensor")
 
 
 def tensor_of(array: Array) -> Any:
