@@ -33,6 +33,8 @@ class Comparing(TorchDispatchMode):
 
 
 def compare(name, arguments, options, result):
+    if name == "native_layer_norm_backward":  # as `saving` leaves it
+        arguments = (*arguments[:3], None, 1e-5, *arguments[5:])
     expected = list(result) if isinstance(result, tuple | list) else [result]
     arguments, options = tree_map_only(
         torch.Tensor, lambda x: Constant(array_of(x)), (arguments, options)

@@ -78,11 +78,11 @@ class _Source:
             y if isinstance(y, Term) else nothing.broadcast_to((y, 0))
             for y in self._program.run([values[index] for index in sorted(values)])
         ]
-        outputs = list(graph_of(inputs, outputs).outputs)
+        tidy = graph_of(inputs, outputs).outputs
         if not self.restoring:  # once, since the caller knows of only one order an output
-            pairs = zip(outputs, self._output_orders, strict=True)
+            pairs = zip(tidy, self._output_orders, strict=True)
             self.restoring = [_lying(y) if order is None else inverse(order) for y, order in pairs]
-        return Graph(inputs, list(map(Term.transpose, outputs, map(inverse, self.restoring))))
+        return Graph(inputs, list(map(Term.transpose, tidy, map(inverse, self.restoring))))
 
 
 def _lying(value: Value) -> Order:

@@ -20,6 +20,7 @@ _UNREAD = {
     "aten.adaptive_max_pool2d_backward": lambda node: [2],
     "aten.adaptive_max_pool3d_backward": lambda node: [2],
     "aten.native_batch_norm_backward": lambda node: [3, 4] if node.args[7] else [5, 6],
+    "aten._scaled_dot_product_flash_attention_for_cpu_backward": lambda node: [5],
 }
 
 
@@ -77,6 +78,20 @@ class _Recomputing:
         return self._call(aten.add.Tensor, self._call(aten.mul.Tensor, centred, factor), bias)
 
 
+def _forget_statistics(backward: Node) -> None:
+    """Layer norm's gradient finds them again, and needs only epsilon for that."""
+    forward = backward.args[4]
+    while forward.op == "call_function" and op_name(forward) in (
+        "getitem",
+        "aten.detach",
+        "aten.alias",
+    ):
+        forward = forward.args[0]
+    if forward.target is aten.native_layer_norm.default and why_lacking(forward) is None:
+        backward.update_arg(3, None)
+        backward.update_arg(4, float(forward.args[4]))
+
+
 def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
     """AOTAutograd's `partition_fn`: its default, once the backward pass asks for less."""
     graph = joint.graph
@@ -85,6 +100,8 @@ def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
         if op_name(node) in _UNREAD and why_lacking(node) is None:
             for index in _UNREAD[op_name(node)](node):
                 node.update_arg(index, None)
+        if node.target is aten.native_layer_norm_backward.default:
+            _forget_statistics(node)
         with graph.inserting_before(node):
             for value in node.all_input_nodes:
                 node.replace_input_with(value, recomputing.stand_in(value))

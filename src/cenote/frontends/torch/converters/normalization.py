@@ -1,18 +1,22 @@
 """Batch, layer and group norm, and their gradients. 16-bit floats are computed in float32."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from cenote.frontends.torch.converters.movement import select
 from cenote.frontends.torch.converters.table import (
     as_term,
     channels_first,
     channels_last,
     converts,
+    lacks,
     wide,
 )
 from cenote.ops import Term
-from cenote.ops.arithmetic import Sqrt
-from cenote.ops.normalization import BatchNorm, BatchNormTraining, Moments
+from cenote.ops.group_norm import GroupNorm, GroupNormGrad
+from cenote.ops.layer_norm import LayerNorm, LayerNormGrad
+from cenote.ops.normalization import BatchNorm, BatchNormTraining, Moments, reciprocal_deviation
 from cenote.spec import Shape
 
 
@@ -30,10 +34,6 @@ def _vectors(x: Term, *values: Term | None) -> list[Term]:
 
 def _asked(gradients: Sequence[Term | None], mask: Sequence[bool]) -> list[Term | None]:
     return [term if wanted else None for term, wanted in zip(gradients, mask, strict=False)]
-
-
-def _reciprocal_deviation(variance: Term, epsilon: float) -> Term:
-    return 1 / (variance + epsilon).apply(Sqrt())
 
 
 @converts("_native_batch_norm_legit_no_training")
@@ -73,74 +73,54 @@ def batch_norm_backward(dy: Term, x: Term, scale: Any, *arguments: Any) -> list[
     return _asked([channels_first(dx), *others], mask)
 
 
+def _rows(x: Term, shape: Shape) -> Term:
+    return wide(x).reshape((*x.shape[: x.ndim - len(shape)], math.prod(shape)))
+
+
 @converts("native_layer_norm")
 def layer_norm(x: Term, shape: Shape, scale: Any, bias: Any, epsilon: float) -> list[Term]:
-    x = wide(x)
-    mean, variance = x.apply_all(Moments(tuple(range(x.ndim - len(shape), x.ndim))))
-    reciprocal = _reciprocal_deviation(variance, epsilon)
-    y = (x - mean) * reciprocal
-    y = y if scale is None else y * scale.astype(x.dtype)
-    return [y if bias is None else y + bias.astype(x.dtype), mean, reciprocal]
+    rows = _rows(x, shape)
+    y = rows.apply(LayerNorm(epsilon), *_vectors(rows, scale, bias))
+    mean, variance = wide(x).apply_all(Moments(tuple(range(rows.ndim - 1, x.ndim))))  # seldom read
+    return [y.reshape(x.shape), mean, reciprocal_deviation(variance, epsilon)]
 
 
 @converts("native_layer_norm_backward")
 def layer_norm_backward(dy: Term, x: Term, shape: Shape, *arguments: Any) -> list[Term | None]:
-    *tensors, _, mask = arguments
-    dy, x, axes = wide(dy), wide(x), range(x.ndim - len(shape), x.ndim)
-    mean, reciprocal, scale = (term and term.astype(x.dtype) for term in tensors)
-
-    # Built anew for each reader, so that they fuse into it and are never stored.
-    def normal() -> Term:
-        y: Term = (x - mean) * reciprocal
-        return y
-
-    def slope() -> Term:
-        return dy if scale is None else dy * scale
-
-    shift, tilt = [term.mean(axes) for term in (slope(), slope() * normal())]
-    rows = range(axes[0])
-    totals = [term.sum(rows) for term in (dy * normal(), dy)]
-    dx = (slope() - shift - normal() * tilt) * reciprocal
-    return _asked([dx, *(total.reshape(shape) for total in totals)], mask)
+    """The kernel finds the statistics again, so `saving` puts epsilon in place of them."""
+    _, epsilon, scale, _, mask = arguments
+    lacks("without its forward op", isinstance(epsilon, Term))
+    rows = _rows(x, shape)
+    dx, *others = _rows(dy, shape).apply_all(LayerNormGrad(epsilon), rows, *_vectors(rows, scale))
+    return _asked([dx.reshape(x.shape), *(total.reshape(shape) for total in others)], mask)
 
 
 def _by_group(each_channel: Term, groups: int) -> Term:
-    batch, channels = each_channel.shape[0], each_channel.shape[-1]
-    return each_channel.reshape((batch, groups, channels // groups))
+    """ATen has a statistic once a group, and cenote for each of the group's channels."""
+    batch, channels = each_channel.shape
+    return select(each_channel.reshape((batch, groups, channels // groups)), 2, 0)
 
 
 def _by_channel(each_group: Term, x: Term) -> Term:
-    """From (N, groups) to a shape that broadcasts against `x`, with channels last."""
-    batch, groups = each_group.shape[:2]
-    spread = each_group.reshape((batch, groups, 1))
-    spread = spread.broadcast_to((batch, groups, x.shape[-1] // groups))
-    return spread.reshape((batch, *[1] * (x.ndim - 2), x.shape[-1]))
+    (batch, groups), channels = each_group.shape, x.shape[-1]
+    column = each_group.astype(x.dtype).reshape((batch, groups, 1))
+    return column.broadcast_to((batch, groups, channels // groups)).reshape((batch, channels))
 
 
 @converts("native_group_norm")
 def group_norm(x: Term, scale: Any, bias: Any, *arguments: Any) -> list[Term]:
-    """Each channel's moments come first, so that the large tensor keeps its channels last."""
     *_, groups, epsilon = arguments
     x = channels_last(wide(x))
-    scale, bias = _vectors(x, scale, bias)
-    means, variances = x.apply_all(Moments(tuple(range(1, x.ndim - 1))))
-    mean, between = _by_group(means, groups).apply_all(Moments((2,)))
-    reciprocal = _reciprocal_deviation(_by_group(variances, groups).mean([2]) + between, epsilon)
-    y = (x - _by_channel(mean, x)) * (_by_channel(reciprocal, x) * scale) + bias
-    return [channels_first(y), *(term.reshape(term.shape[:2]) for term in (mean, reciprocal))]
+    y, *moments = x.apply_all(GroupNorm(groups, epsilon), *_vectors(x, scale, bias))
+    mean, variance = (_by_group(moment, groups) for moment in moments)
+    return [channels_first(y), mean, reciprocal_deviation(variance, epsilon)]
 
 
 @converts("native_group_norm_backward")
 def group_norm_backward(dy: Term, x: Term, *arguments: Any) -> list[Term | None]:
-    mean, reciprocal, scale, _, _, plane, groups, mask = arguments
+    mean, reciprocal, scale, *_, groups, mask = arguments
     dy, x = channels_last(wide(dy)), channels_last(wide(x))
-    (scale,) = _vectors(x, scale)
-    mean, reciprocal = (_by_channel(term.astype(x.dtype), x) for term in (mean, reciprocal))
-    plain, weighted = [term.sum(range(1, x.ndim - 1)) for term in (dy, dy * (x - mean))]
-    weighted = weighted * reciprocal
-    shift, tilt = (
-        _by_channel(_by_group(total * scale, groups).mean([2]), x) * reciprocal / plane
-        for total in (plain, weighted)
-    )
-    dx = dy * (scale * reciprocal) - ((x - mean) * (tilt * reciprocal) + shift)
-    return _asked([channels_first(dx), *(t.sum_to(scale.shape) for t in (weighted, plain))], mask)
+    (scale,), reciprocal = _vectors(x, scale), _by_channel(reciprocal, x)
+    moments = _by_channel(mean, x), 1 / (reciprocal * reciprocal)  # with epsilon in it already
+    dx, *by_image = dy.apply_all(GroupNormGrad(groups, 0.0), x, scale, *moments)
+    return _asked([channels_first(dx), *(total.sum_to(scale.shape) for total in by_image)], mask)

@@ -3,17 +3,17 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from cenote.frontends.torch.converters.movement import transpose
-from cenote.frontends.torch.converters.table import converts, lacks, wide
-from cenote.graph import Constant, Value
+from cenote.frontends.torch.converters.movement import arange, transpose, unsqueeze
+from cenote.frontends.torch.converters.table import converts, lacks, wide, without
+from cenote.graph import Value
 from cenote.ops import Term
-from cenote.ops.arithmetic import Exp, Log
 from cenote.ops.convolution import ConvWeightGrad
 from cenote.ops.linear import Linear, MatMul
-from cenote.ops.movement import Transpose
+from cenote.ops.movement import Reshape, Transpose
 from cenote.ops.reduction import Max
+from cenote.ops.softmax import LogSoftmax, Softmax
+from cenote.sizes import surely
+from cenote.spec import INT64
 
 
 @converts("mm")
@@ -30,25 +30,52 @@ def addmm(bias: Term, a: Term, b: Term, *, beta: float = 1, alpha: float = 1) ->
     return mm(a, b) * alpha + bias * beta if beta else mm(a, b) * alpha
 
 
+def _unflattened(x: Term) -> Term:
+    """What `matmul` was given, before it joined the axes of the batch."""
+    node = x.node if isinstance(x, Value) else None
+    if node and isinstance(node.op, Reshape) and surely(node.inputs[0].shape[-2:], x.shape[-2:]):
+        return node.inputs[0]
+    return x
+
+
 @converts("bmm")
 def bmm(a: Term, b: Term) -> Term:
-    return a.apply(MatMul(), b)
+    """With the heads apart, attention can be found, and they need not be copied together."""
+    first, second = _unflattened(a), _unflattened(b)
+    if not surely(first.shape[:-2], second.shape[:-2]):
+        first, second = a, b
+    return first.apply(MatMul(), second).reshape((*a.shape[:-1], b.shape[-1]))
 
 
 def _swapped(x: Term) -> Term:
     return transpose(x, -1, -2)
 
 
+def _product(a: Term, b: Term) -> Term:
+    return a.apply(MatMul(), b)
+
+
+def _scale(query: Term, given: float | None) -> float:
+    return 1 / math.sqrt(query.shape[-1]) if given is None else given
+
+
 def _scores(
     query: Term, key: Term, dropout: float, causal: bool, mask: Term | None, scale: float | None
-) -> tuple[Term, float]:
+) -> Term:
     lacks("with dropout", dropout)
     lacks("with fewer heads of keys than of queries", key.shape[:-2] != query.shape[:-2])
-    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    scores = bmm(query, _swapped(key)) * scale
+    scores = _product(query, _swapped(key)) * _scale(query, scale)
     if causal:
-        scores = scores.where(Constant(np.tri(*map(int, scores.shape[-2:]), dtype=bool)), -math.inf)
-    return scores if mask is None else scores + mask.astype(scores.dtype), scale
+        rows, columns = (arange(n, dtype=INT64) for n in scores.shape[-2:])
+        scores = scores + scores.lift(0).where(columns <= unsqueeze(rows, 1), -math.inf)
+    return scores if mask is None else scores + mask.astype(scores.dtype)
+
+
+def _unless_all_masked(rows: Term, mask: Term | None) -> Term:
+    """PyTorch gives zeros for a query that may see no key, where softmax gives NaN."""
+    if mask is None:
+        return rows
+    return rows.lift(0).where(mask.apply(Max((mask.ndim - 1,))).equals(-math.inf), rows)
 
 
 @converts("_scaled_dot_product_flash_attention_for_cpu")
@@ -62,23 +89,22 @@ def attention(
     attn_mask: Term | None = None,
     scale: float | None = None,
 ) -> list[Term]:
-    scores, _ = _scores(wide(query), wide(key), dropout_p, is_causal, attn_mask, scale)
-    last = scores.ndim - 1
-    top = scores.apply(Max((last,)))
-    top = top.lift(0).where(top.equals(-math.inf), top)  # a row that is all masked gives zeros
-    powers = (scores - top).apply(Exp())
-    total = powers.sum([last])
-    total = total.lift(1).where(total.equals(0), total)
-    logarithm = (top + total.apply(Log())).reshape(scores.shape[:-1])
-    return [bmm(powers, wide(value)) * (1 / total), logarithm]
+    """Spelled as `passes.attention` finds it. The second result is for PyTorch's own gradient."""
+    arguments = wide(query), wide(key), dropout_p, is_causal, attn_mask, scale
+    last = query.ndim - 1
+    y = _product(_scores(*arguments).apply(Softmax(last)), wide(value))
+    scores = _scores(*arguments)
+    total = scores.apply(Max((last,))) - scores.apply(LogSoftmax(last)).apply(Max((last,)))
+    return [_unless_all_masked(y, attn_mask), without(_unless_all_masked(total, attn_mask), [last])]
 
 
 @converts("_scaled_dot_product_flash_attention_for_cpu_backward")
 def attention_backward(
     *arguments: Any, attn_mask: Term | None = None, scale: float | None = None
 ) -> list[Term]:
-    dy, query, key, value, y, logarithm = map(wide, arguments[:6])
-    scores, scale = _scores(query, key, arguments[6], arguments[7], attn_mask, scale)
-    shares = (scores - logarithm.reshape((*logarithm.shape, 1))).apply(Exp())
-    slopes = shares * (bmm(dy, _swapped(value)) - (dy * y).sum([y.ndim - 1])) * scale
-    return [bmm(slopes, key), bmm(_swapped(slopes), query), bmm(_swapped(shares), dy)]
+    dy, query, key, value, y = map(wide, arguments[:5])
+    scores, last = _scores(query, key, arguments[6], arguments[7], attn_mask, scale), y.ndim - 1
+    shares = _unless_all_masked(scores.apply(Softmax(last)), attn_mask)
+    slopes = shares * (_product(dy, _swapped(value)) - (dy * y).sum([last])) * _scale(query, scale)
+    pairs = (slopes, key), (_swapped(slopes), query), (_swapped(shares), dy)
+    return [_product(*pair) for pair in pairs]
