@@ -9,6 +9,7 @@ from cenote.errors import CenoteError, UnsupportedError
 from cenote.frontends.torch.converters import CONVERTERS
 from cenote.graph import named
 from cenote.ops import Term
+from cenote.sizes import least, most
 from cenote.spec import DType
 
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos eq ne lt le gt ge and_ or_ getitem"
@@ -17,10 +18,10 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in _OPERATORS.split()},
     **{name: getattr(math, name) for name in ("ceil", "floor", "trunc", "sqrt")},
     "round": round,
-    "sym_float": float,
+    "sym_float": lambda number: number * 1.0,  # `float` would pin a free size
     "sym_int": math.trunc,
-    "sym_max": max,
-    "sym_min": min,
+    "sym_max": most,
+    "sym_min": least,
     "sym_not": operator.not_,
     "sym_sum": sum,
     "sym_ite": lambda condition, yes, no: yes if condition else no,

@@ -40,7 +40,7 @@ class _Recomputing:
     def __init__(self, graph: Any) -> None:
         self._graph = graph
 
-    def stand_in(self, node: Node) -> Node:
+    def stand_in(self, node: Node, fuses: bool = False) -> Node:
         if node.op != "call_function" or _is_backward(node) or "recompute" in node.meta:
             return node
         if is_view(node) or node.target is aten.clone.default:
@@ -48,10 +48,10 @@ class _Recomputing:
             whole = node.args[0] if node.target is operator.getitem else node
             if why_lacking(whole) is not None:
                 return node
-            copy = self._graph.node_copy(node, self.stand_in)
+            copy = self._graph.node_copy(node, lambda x: self.stand_in(x, fuses))
             copy.meta["partitioner_tag"] = "is_backward"
             return copy
-        if node.target is operator.getitem and node.args[0].target is _TRAINING_NORM:
+        if fuses and node.target is operator.getitem and node.args[0].target is _TRAINING_NORM:
             norm, index = node.args
             if index == 0 and norm.args[5] and example(node).dtype.itemsize >= 4:
                 return self._normalized(norm) or node
@@ -102,8 +102,13 @@ def partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
                 node.update_arg(index, None)
         if node.target is aten.native_layer_norm_backward.default:
             _forget_statistics(node)
+        # A layer's operand is in memory anyway, and computing it again would take a pass.
+        fuses = node.target not in (
+            aten.convolution_backward.default,
+            aten.native_batch_norm_backward.default,
+        )
         with graph.inserting_before(node):
             for value in node.all_input_nodes:
-                node.replace_input_with(value, recomputing.stand_in(value))
+                node.replace_input_with(value, recomputing.stand_in(value, fuses))
     joint.recompile()
     return default_partition(joint, inputs, **options)

@@ -9,7 +9,7 @@ from cenote.ops.linear import Linear
 from cenote.ops.movement import Reshape, Transpose
 from cenote.passes.constants import fold_constants
 from cenote.passes.layout import merged_reshape, sink_transposes
-from cenote.sizes import hint
+from cenote.sizes import hint, surely
 from cenote.spec import Shape
 
 
@@ -29,7 +29,7 @@ def _unflatten_linears(graph: Graph) -> Graph:
             and layer
             and isinstance(layer.op, Linear)
             and len(graph.users[node.inputs[0]]) == 1
-            and tuple(map(hint, shape[-1:])) == layer.output.shape[-1:] == shape[-1:]
+            and surely(shape[-1:], layer.output.shape[-1:])
         ):
             x, *weights = layer.inputs
             with named(layer.name):
@@ -46,7 +46,7 @@ def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     while olds:
         before, after = [olds.pop(0)], [news.pop(0)]
         have, want = old[before[0]], new[after[0]]
-        while have != want:
+        while hint(have) != hint(want) or have != want:
             if hint(have) < hint(want):
                 before.append(olds.pop(0))
                 have *= old[before[-1]]

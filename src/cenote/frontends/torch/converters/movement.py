@@ -11,8 +11,10 @@ import numpy as np
 from cenote.frontends.torch.converters.table import as_term, axes_of, converts, without
 from cenote.graph import Constant, apply
 from cenote.ops import Term
+from cenote.ops.free import Counting
 from cenote.ops.movement import Concat, Embed, Pad, Slice
-from cenote.spec import DType, Shape
+from cenote.sizes import is_free, least, length_of, most, pinned, span, surely
+from cenote.spec import INT64, DType, Shape
 
 _END = 2**63 - 1  # how ATen spells an open end
 
@@ -44,7 +46,10 @@ def scalar_tensor(value: Any, *, dtype: DType) -> Term:
 
 @converts("arange")
 def arange(*bounds: float, dtype: DType) -> Term:
-    return Constant(np.arange(*(n if isinstance(n, float) else int(n) for n in bounds)))
+    if not any(map(is_free, bounds)) or any(isinstance(n, float) for n in bounds):
+        return Constant(np.arange(*map(pinned, bounds)))
+    numbers = span(*bounds)  # type: ignore[arg-type]
+    return as_term(0, INT64).apply(Counting(length_of(numbers))) * numbers.step + numbers.start
 
 
 @converts("view", "_unsafe_view")
@@ -91,28 +96,28 @@ def cat(parts: Sequence[Term], dim: int = 0, *, dtype: DType) -> Term:
 
 def _bounds(size: int, start: int | None, end: int | None) -> tuple[int, int]:
     def place(index: int) -> int:
-        return size if index == _END else max(index + size, 0) if index < 0 else min(index, size)
+        return size if index == _END else most(index + size, 0) if index < 0 else least(index, size)
 
-    first = place(start) if start else 0
-    return first, max(place(_END if end is None else end), first)
+    first = 0 if start is None else place(start)
+    return first, most(place(_END if end is None else end), first)
 
 
 def _cut(shape: Shape, dim: int, start: int | None, end: int | None, step: int) -> Slice:
-    return Slice.along(shape, dim % len(shape), range(*_bounds(shape[dim], start, end), step))
+    return Slice.along(shape, dim % len(shape), span(*_bounds(shape[dim], start, end), step))
 
 
 @converts("slice")
 def sliced(
     x: Term, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Term:
-    if step == 1 and _bounds(x.shape[dim], start, end) == (0, x.shape[dim]):
+    if step == 1 and surely(_bounds(x.shape[dim], start, end), (0, x.shape[dim])):
         return x
     return x.apply(_cut(x.shape, dim, start, end, step))
 
 
 @converts("slice_backward")
 def slice_backward(dy: Term, size: Shape, dim: int, start: int, end: int, step: int) -> Term:
-    if dy.shape == tuple(size):
+    if surely(dy.shape, tuple(size)):
         return dy
     if step != 1:
         return dy.apply(Embed(_cut(size, dim, start, end, step).ranges, tuple(size)))
@@ -131,7 +136,7 @@ def slice_scatter(
         parts = [sliced(x, dim, 0, first), source, sliced(x, dim, last)]
         return cat([part for part in parts if part.shape[dim]] or [x], dim, dtype=x.dtype)
     placed = Embed(_cut(x.shape, dim, start, end, step).ranges, x.shape)
-    inside = apply(placed, Constant(np.ones(source.shape, bool)))
+    inside = apply(placed, Constant(np.ones((), bool)).broadcast_to(source.shape))
     return source.astype(x.dtype).apply(placed).where(inside, x)
 
 
@@ -156,7 +161,7 @@ def split(x: Term, sizes: Sequence[int], dim: int = 0) -> list[Term]:
 @converts("flip")
 def flip(x: Term, dims: Sequence[int]) -> Term:
     for axis in axes_of(dims, x) if dims else ():
-        x = x.apply(Slice.along(x.shape, axis, range(x.shape[axis])[::-1]))
+        x = x.apply(Slice.along(x.shape, axis, span(x.shape[axis] - 1, -1, -1)))
     return x
 
 
@@ -165,7 +170,7 @@ def roll(x: Term, shifts: Sequence[int], dims: Sequence[int] = ()) -> Term:
     if not dims:
         return roll(x.reshape((x.spec.size,)), shifts, [0]).reshape(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        if edge := -shift % max(x.shape[dim], 1):
+        if edge := -shift % most(x.shape[dim], 1):
             x = cat([sliced(x, dim, edge), sliced(x, dim, 0, edge)], dim, dtype=x.dtype)
     return x
 
@@ -184,19 +189,19 @@ def _padding(x: Term, pad: Sequence[int], mode: Mode, value: float = 0) -> tuple
     """`x` less what negative pads take off, and the op that adds the others."""
     pads = [(0, 0)] * x.ndim
     for index, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
-        x = sliced(x, -1 - index, max(-before, 0), after if after < 0 else None)
-        pads[-1 - index] = (max(before, 0), max(after, 0))
+        x = sliced(x, -1 - index, most(-before, 0), most(x.shape[-1 - index] + least(after, 0), 0))
+        pads[-1 - index] = (most(before, 0), most(after, 0))
     return x, Pad(tuple(pads), mode, value)
 
 
 def pad(mode: Mode, x: Term, pad: Sequence[int], value: float = 0) -> Term:
     x, op = _padding(x, pad, mode, value)
-    return x.apply(op) if any(map(any, op.pads)) else x
+    return x if surely(op.pads, ((0, 0),) * x.ndim) else x.apply(op)
 
 
 def pad_backward(mode: Mode, dy: Term, x: Term, pads: Sequence[int]) -> Term:
     inner, op = _padding(x, pads, mode)
-    return pad("constant", op.gradient(dy, dy, inner)[0], [max(-n, 0) for n in pads])
+    return pad("constant", op.gradient(dy, dy, inner)[0], [most(-n, 0) for n in pads])
 
 
 converts("constant_pad_nd")(functools.partial(pad, "constant"))
