@@ -254,7 +254,7 @@ class Pad(Op):
             parts = []
             for target, source in self.runs(axis, size):
                 part = dy.apply(Slice.along(dy.shape, axis, target))
-                part = part.sum([axis]) if len(source) < len(target) else part
+                part = part.sum([axis]) if length_of(source) < length_of(target) else part
                 parts.append(part.apply(Embed(Slice.along(shape, axis, source).ranges, shape)))
             dy = sum(parts[1:], parts[0])
         return (dy,)

@@ -87,7 +87,7 @@ def attention(x):
 
 FUNCTIONS = (
     "abs erf exp log log1p sqrt floor ceil round trunc neg sign reciprocal rsqrt exp2 expm1 log2 "
-    "log10 isnan isinf sigmoid tanh relu"
+    "log10 isnan isinf sigmoid tanh relu sin cos tan atan"
 )
 CASES = {
     "functions": lambda x: [
@@ -151,6 +151,7 @@ CASES = {
         *(x.argmax(), x.argmin(2, keepdim=True), x.topk(2, 1), x.sort(-1)),
         *(x.var(1), x.var(correction=0), torch.var_mean(x, (2, 3), keepdim=True)),
         *(torch.linalg.vector_norm(x, order, 1) for order in (0, 1, 2, 3, math.inf)),
+        *(x.cumsum(1), x.detach().cumprod(-1), (x > 0).cumsum(2)),
         x.softmax(1) + x.log_softmax(-1),
     ],
     "indexing": lambda x: [
@@ -159,6 +160,11 @@ CASES = {
         x[:, :, ramp(3), ramp(3) * -2],
         x.index_select(2, ramp(3)),
         x.gather(1, ramp(2, 3, 7, 6) % 4),
+        x.gather(-1, ramp(1, 3, 7, 9) % 6),
+        x.scatter(2, ramp(2, 3, 1, 5) % 7, weight(2, 3, 1, 5)).scatter(
+            0, ramp(1, 4, 7, 6) % 2, 1.5
+        ),
+        x.detach().scatter_add(3, ramp(2, 2, 2, 2) // 3, x.detach()),
         x.index_put((ramp(1), ramp(3)), weight(7, 6)),
         x.index_put((ramp(3) % 2,), weight(6), accumulate=True),
         x.detach().index_put((x[:, :, 0, 0] > 0,), torch.tensor(1.5)),

@@ -43,6 +43,7 @@ from cenote.ops.arithmetic import (
 from cenote.ops.elementwise import Elementwise, broadcast
 from cenote.ops.logic import Not, Where, Xor
 from cenote.ops.movement import Broadcast
+from cenote.ops.trigonometry import Atan, Cos, Sin
 from cenote.spec import BOOL, FLOAT32, INT64, DType, compute_dtype, is_float
 
 Formula = Callable[..., Any]
@@ -112,6 +113,10 @@ _FORMULAS: dict[str, Formula] = {
     "log": _plain(Log()),
     "log1p": _plain(Log1p()),
     "sqrt": _plain(Sqrt()),
+    "sin": _plain(Sin()),
+    "cos": _plain(Cos()),
+    "atan": _plain(Atan()),
+    "tan": lambda x: x.apply(Sin()) / x.apply(Cos()),
     "maximum": _plain(Maximum()),
     "minimum": _plain(Minimum()),
     "remainder": _plain(Mod()),

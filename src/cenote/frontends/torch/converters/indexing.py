@@ -1,17 +1,20 @@
 """Ops that read or write by position."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from cenote.frontends.torch.converters.movement import slice_scatter, sliced
 from cenote.frontends.torch.converters.table import as_term, converts, lacks
-from cenote.graph import Constant, Graph, fold, rewrite
 from cenote.ops import Order, Term
+from cenote.ops.arithmetic import Add
 from cenote.ops.base import inverse
-from cenote.ops.indexing import Gather, ScatterAdd, axis_first, flat_positions
-from cenote.spec import BOOL, INT64
+from cenote.ops.elementwise import Binary
+from cenote.ops.indexing import Gather, GatherElements, ScatterAdd, ScatterElements
+from cenote.ops.movement import Slice
+from cenote.sizes import span, surely
+from cenote.spec import BOOL, INT64, Shape
 
 
 @converts("index_select")
@@ -25,12 +28,30 @@ def embedding(weight: Term, indices: Term, *for_the_gradient: object) -> Term:
     return weight.apply(Gather(0), past.where(indices < 0, indices))
 
 
+def _corner(x: Term, shape: Shape) -> Term:
+    return x if surely(x.shape, shape) else x.apply(Slice(tuple(map(span, shape))))
+
+
 @converts("gather")
 def gather(x: Term, dim: int, index: Term, sparse_grad: bool = False) -> Term:
-    order = axis_first(x.ndim, dim % x.ndim)
-    x = x.transpose(order)
-    positions = flat_positions(index.transpose(order), x.shape)
-    return x.reshape((x.spec.size,)).apply(Gather(0), positions).transpose(inverse(order))
+    axis = dim % x.ndim
+    x = _corner(x, (*index.shape[:axis], x.shape[axis], *index.shape[axis + 1 :]))
+    return x.apply(GatherElements(axis), index)
+
+
+def scatter(combine: Binary | None, x: Term, dim: int, index: Term, source: Any) -> Term:
+    """The index may be smaller than both `x` and the source, which may be a number."""
+    for axis, size in enumerate(index.shape):
+        if axis != dim % x.ndim and size != x.shape[axis]:
+            part = scatter(combine, sliced(x, axis, 0, size), dim, index, source)
+            return slice_scatter(x, part, axis, 0, size)
+    values = as_term(source, x.dtype)
+    values = _corner(values, index.shape) if values.ndim else values.broadcast_to(index.shape)
+    return x.apply(ScatterElements(dim % x.ndim, combine), index, values)
+
+
+converts("scatter.src", "scatter.value")(functools.partial(scatter, None))
+converts("scatter_add")(functools.partial(scatter, Add()))
 
 
 class _Picking(NamedTuple):
@@ -87,24 +108,7 @@ def index_put(
 
 
 def _overwritten(x: Term, axis: int, positions: Term, values: Term) -> Term:
-    """With known positions, each place can gather its value."""
-    (known,) = rewrite(Graph([], [positions]), lambda node, inputs: fold(node.op, inputs)).outputs
-    lacks("at positions that are not constant", not isinstance(known, Constant))
-    assert isinstance(known, Constant)
-    sources = np.full(x.shape[axis], -1)
-    sources[Gather(axis).checked(known.array().ravel(), len(sources))] = range(known.spec.size)
-    if not known.spec.size:
-        return x
-    values = values.reshape((*x.shape[:axis], known.spec.size, *x.shape[axis + 1 :]))
-    written = Constant((sources >= 0).reshape(-1, *[1] * (x.ndim - axis - 1)))
-    return values.apply(Gather(axis), Constant(sources)).where(written, x)
-
-
-@converts("scatter_add")
-def scatter_add(x: Term, dim: int, index: Term, source: Term) -> Term:
-    lacks("with a source that is larger than its index", source.shape != index.shape)
-    order = axis_first(x.ndim, dim % x.ndim)
-    x = x.transpose(order)
-    positions = flat_positions(index.transpose(order), x.shape)
-    sums = source.transpose(order).apply(ScatterAdd(0, x.spec.size), positions)
-    return (x + sums.reshape(x.shape)).transpose(inverse(order))
+    count, after = positions.spec.size, x.shape[axis + 1 :]
+    values = values.reshape((*x.shape[:axis], count, *after))
+    positions = positions.reshape((count, *[1] * len(after))).broadcast_to(values.shape)
+    return x.apply(ScatterElements(axis), positions, values)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from cenote.frontends.torch.converters.table import axes_of, converts, wide, without
 from cenote.ops import Term
 from cenote.ops.arithmetic import Abs, Sqrt
+from cenote.ops.cumulative import CumProd, CumSum, Cumulative
 from cenote.ops.indexing import ArgExtremum, ArgMax, ArgMin, TopK
 from cenote.ops.normalization import Moments
 from cenote.ops.reduction import Max, Mean, Min, Prod, Reduction, Sum
@@ -47,6 +48,14 @@ converts("argmax")(functools.partial(search, ArgMax))
 converts("argmin")(functools.partial(search, ArgMin))
 converts("max.dim")(functools.partial(extremum, True))
 converts("min.dim")(functools.partial(extremum, False))
+
+
+def accumulate(kind: type[Cumulative], x: Term, dim: int, *, dtype: DType) -> Term:
+    return x.astype(dtype).apply(kind(dim % x.ndim)) if x.ndim else x
+
+
+converts("cumsum")(functools.partial(accumulate, CumSum))
+converts("cumprod")(functools.partial(accumulate, CumProd))
 
 
 @converts("var_mean.correction")
