@@ -173,6 +173,29 @@ def test_views_that_are_changed_in_place_or_read_by_their_strides():
     close(*results)
 
 
+def test_layers_that_are_one_op_in_eval_mode_get_the_attention_kernel(runs):
+    first = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+    second = nn.TransformerEncoderLayer(8, 2, 8, 0, "gelu", 0.1, True, True).eval()
+    padding, later = torch.arange(26).view(2, 13) > 20, torch.ones(13, 13).triu(1) > 0
+
+    def function(x):
+        y = second(first(x), later)
+        return first.self_attn(y, y, y, padding)
+
+    with torch.no_grad():
+        close(compiled(function)(x := torch.randn(2, 13, 8)), function(x))
+    ((planner, inputs, _),) = runs
+    assert "attention" in str(planner.plan_for(inputs, 1))
+
+
+def test_layer_norms_gradient_runs_on_its_kernel(runs):
+    net, x = nn.LayerNorm((3, 4), 0.1), torch.randn(2, 3, 4, requires_grad=True)
+    losses = (run(x).sin().sum() for run in (compiled(net), net))
+    close(*(torch.autograd.grad(loss, [x, *net.parameters()]) for loss in losses))
+    planner, inputs, _ = runs[-1]
+    assert "layer norm gradient" in str(planner.plan_for(inputs, 1))
+
+
 def test_options_are_refused():
     with pytest.raises(cenote.ArgumentError, match="takes no mode"):
         compile_graph(None, [], mode="max-autotune")

@@ -1,6 +1,7 @@
 """How PyTorch is to spell a network before cenote converts it."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,45 @@ def _dropout(x: Any, rate: float, training: bool | None) -> Any:
     return x * kept * (1 / (1 - rate)), kept
 
 
+def _attention(
+    query: Any, key: Any, value: Any, width: int, heads: int, *layers: Any
+) -> tuple[Any, Any]:
+    """`nn.MultiheadAttention`, which in eval mode is one op."""
+    weight, bias, out_weight, out_bias, *given = layers
+    mask, need_shares, averaged, _ = given + [None, True, True, None][len(given) :]
+    query, key, value = (
+        functional.linear(*operands).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for operands in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
+    )
+    scores = query @ key.mT * (width // heads) ** -0.5
+    if mask is not None:  # of keys, or of every score
+        hidden = mask[:, None, None] if mask.ndim == 2 else mask
+        scores = scores.masked_fill(hidden != 0, -math.inf)
+    shares = scores.softmax(-1)
+    y = functional.linear((shares @ value).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return y, (shares.mean(1) if averaged else shares) if need_shares else y.new_zeros(0)
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *arguments: Any) -> Any:
+    """And so is `nn.TransformerEncoderLayer`."""
+    attention, (gelu, norm_first, epsilon) = arguments[:4], arguments[4:7]
+    first_norm, second_norm, widen, narrow = (arguments[i : i + 2] for i in range(7, 15, 2))
+    activation = functional.gelu if gelu else functional.relu
+
+    def attend(x: Any) -> Any:
+        return _attention(x, x, x, width, heads, *attention, *arguments[15:16])[0]
+
+    def feed(x: Any) -> Any:
+        return functional.linear(activation(functional.linear(x, *widen)), *narrow)
+
+    for block, (scale, bias) in ((attend, first_norm), (feed, second_norm)):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, (width,), scale, bias, epsilon))
+        else:
+            x = functional.layer_norm(x + block(x), (width,), scale, bias, epsilon)
+    return x
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's way down to core ATen, for each op that has no converter."""
@@ -33,7 +73,11 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         op: function
         for op, function in table.items()
         if converter_name(op) is None and torch.Tag.nondeterministic_seeded not in op.tags
-    } | {aten.native_dropout.default: _dropout}
+    } | {
+        aten.native_dropout.default: _dropout,
+        aten._native_multi_head_attention.default: _attention,
+        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    }
 
 
 def export_decompositions() -> dict[Any, Callable[..., Any]]:
