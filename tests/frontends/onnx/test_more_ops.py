@@ -53,6 +53,8 @@ CASES = [
      'coordinate_transformation_mode="output_half_pixel">(x, b, i)', REGIONS, {}),
     ('y = GridSample<padding_mode="border">(x, g)',
      {"x": noise(2, 3, 4, 5, 6), "g": noise(2, 3, 2, 7, 3)}, {}),
+    ("y = AffineGrid(t, s)", {"t": noise(1, 2, 3)}, {"s": ints(1, 3, 4, 5)}),
+    ("y = AffineGrid<align_corners=1>(t, s)", {"t": noise(2, 3, 4)}, {"s": ints(2, 1, 3, 2, 5)}),
     ("y = DeformConv<group=2, offset_group=2, strides=[2,1], pads=[1,0,1,2], dilations=[1,2]>"
      "(x, w, o, b, m)", {"x": X, "o": noise(2, 24, 4, 9) * 2, "m": noise(2, 12, 4, 9)},
      {"w": noise(6, 2, 3, 2), "b": noise(6)}),

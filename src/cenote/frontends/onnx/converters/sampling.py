@@ -9,10 +9,12 @@ import numpy as np
 from cenote.frontends.onnx.converters.layers import kernel_of
 from cenote.frontends.onnx.converters.movement import sliced
 from cenote.frontends.onnx.converters.operands import (
+    Numbers,
     channels_first,
     channels_last,
     counting,
     int64,
+    integers,
     require,
     require_choice,
     reshaped,
@@ -24,7 +26,7 @@ from cenote.ops import Term
 from cenote.ops.arithmetic import Abs, Floor, Maximum, Minimum, Mod, Round
 from cenote.ops.convolution import Conv
 from cenote.ops.sampling import Blend, RoiAlign
-from cenote.spec import INT32, INT64
+from cenote.spec import FLOAT64, INT32, INT64
 from cenote.window import Axis
 
 # Each mode's taps, counted from the cell before a place.
@@ -81,6 +83,28 @@ def _sampled(
     shape = (len(_TAPS[mode]) ** rank, *places[0].shape)
     weights = weights.broadcast_to(cells.shape).reshape(shape)
     return x.reshape((batch, total, channels)).apply(Blend(), cells.reshape(shape), weights)
+
+
+@converts("AffineGrid")
+def affine_grid(theta: Term, shape: Numbers, *, align_corners: int) -> Term:
+    """The schema's own function squeezes a batch of 1 away."""
+    size = integers(shape, "the size")
+    rank = len(size) - 2
+    require(
+        rank > 0 and theta.shape == (size[0], rank, rank + 1) and min(size) >= 0,
+        f"a theta of shape {theta.shape} does not fit the size {list(size)}",
+    )
+
+    def column(index: int) -> Term:
+        part = sliced(theta, {2: range(index, index + 1)})
+        return part.reshape((size[0], *[1] * rank, rank))
+
+    grid = column(rank)
+    for axis, length in enumerate(size[2:], 1):
+        doubled = counting(length, axis, rank + 2).astype(FLOAT64) * 2
+        places = doubled / max(length - 1, 1) if align_corners else (doubled + 1) / length
+        grid = grid + column(rank - axis) * (places - 1).astype(theta.dtype)
+    return grid
 
 
 @converts("GridSample")
