@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import onnx
 import pytest
+import xarray as xr
 import zarr
 
 import cenote
@@ -124,6 +125,26 @@ def test_a_volume_from_a_store(rng):
     weight, x = filters(rng, (3, 3, 3), 1), rng.random((1, 21, 30, 9, 1), "float32")
     model = compiled(lambda x: cenote.conv(x, weight, stride=(1, 2, 1), padding="same"), x.shape)
     assert_seamless(model, x, (8, 12, 64), zarr.array(x, chunks=(1, 7, 7, 7, 1)))
+
+
+@pytest.mark.parametrize("scale", [1, 0.5])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x, attrs: zarr.create_array({}, data=x, attributes=attrs),
+        lambda x, attrs: xr.DataArray(x, attrs=attrs),
+        lambda x, attrs: xr.DataArray(x, attrs=attrs).chunk(5),
+    ],
+)
+def test_a_stores_marks_and_scale_are_applied(rng, wrap, scale):
+    x = rng.random((1, 12, 12, 1), "float32")
+    x[0, 5, 5] = -9999
+    model = compiled(lambda x: cenote.avg_pool(x, 3, 1), x.shape)
+    attrs = {"_FillValue": -9999, "scale_factor": scale}
+    if scale != 1:  # a Python float unpacks to float64
+        model = cenote.compile(lambda x: cenote.avg_pool(x, 3, 1), x.astype(float), "reference")
+    expected = cenote.avg_pool(np.where(x < 0, np.nan, x * scale), 3, 1, device="reference")
+    np.testing.assert_allclose(cenote.map_tiles(model, wrap(x, attrs), 4), expected, 1e-6)
 
 
 def u_net(rng, middle=lambda x: x, **upsampling):

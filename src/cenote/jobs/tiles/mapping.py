@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ import numpy as np
 from cenote.chunked import check_lazy, is_lazy
 from cenote.chunked.parcels import Parcel
 from cenote.errors import ArgumentError, UnsupportedError
+from cenote.io.extras import require
+from cenote.io.packing import Packing, attributes_of, marked
 from cenote.jobs.tiles.cutting import Cut, Share, cut_axis, cut_items
 from cenote.jobs.tiles.probing import Prober
 from cenote.runtime.arrays import as_array
 from cenote.runtime.model import Model, for_tasks, outputs_of, planner_of
-from cenote.spec import Array, Shape, Spec, compute_dtype
+from cenote.spec import Array, Shape, Spec, compute_dtype, is_float
 from cenote.window import PerAxis, per_axis
 
 # By the number of spatial axes: about as many cells each, and far more than most halos.
@@ -53,6 +55,7 @@ def map_tiles(
         )
     if not (hasattr(array, "shape") and isinstance(getattr(array, "dtype", None), np.dtype)):
         array = as_array(array, "array")
+    array = _unpacked(array)
     if is_lazy(array):
         check_lazy(array, "array")
     whole = Spec(tuple(array.shape), array.dtype.newbyteorder("="))
@@ -64,6 +67,23 @@ def map_tiles(
     results = [y.spec for y in prober.graph(dict(enumerate(whole.shape)) | sizes).outputs]
     arrays = _arrays(model, array, _in_order(cuts), results)
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def _unpacked(array: Any) -> Any:
+    """The values that an array's attributes say it stands for. Missing floats are NaN."""
+    if not isinstance(getattr(array, "attrs", None), Mapping):
+        return array
+    packing = Packing.of(attributes_of(array), array.dtype)
+    is_named = hasattr(array, "dims")
+    array = array.data if is_named and array.chunks else array
+    marks = [mark for mark in packing.marks if mark == mark and is_float(array.dtype)]
+    if not (marks or packing.scales or packing.unsigned):
+        return array
+    if not is_lazy(array):
+        lazy = require("dask.array", "map_tiles", "dask")
+        array = array.chunk("auto").data if is_named else lazy.from_array(array, name=False)
+    values = packing.unpack(array)
+    return np.where(marked(array, marks), np.nan, values) if marks else values
 
 
 def _cuts(prober: Prober, shape: Shape, tile: Any, overlap: Any) -> dict[int, Cut]:
