@@ -1,6 +1,7 @@
 """Zarr stores in folders. A new one takes an old one's place only when it is whole."""
 
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -16,7 +17,8 @@ from cenote.io import netcdf, ome
 from cenote.io.description import CHANNEL, OME_ZARR, SPACE, Description
 from cenote.io.extras import require
 from cenote.io.packing import Packing, attributes_of
-from cenote.io.volume import Level, Volume
+from cenote.io.volume import Box, Level, Volume, chunks_under, within
+from cenote.spec import Array
 from cenote.support.files import drafting
 
 # The attribute that marks a group as a pyramid of ours, which a later one may replace.
@@ -95,7 +97,8 @@ def creating(path: Path, levels: Sequence[Level], is_pyramid: bool) -> Iterator[
         if is_pyramid:
             _zarr().create_group(draft, attributes={_PYRAMID: True}, zarr_format=version)
         places = [draft / str(n + 1) if is_pyramid else draft for n in range(len(levels))]
-        yield [_create(*pair, zarr_format=version) for pair in zip(places, levels, strict=True)]
+        pairs = zip(places, levels, strict=True)
+        yield [_volume(_create(*pair, zarr_format=version)) for pair in pairs]
 
 
 @contextlib.contextmanager
@@ -108,12 +111,13 @@ def creating_ome(path: Path, levels: Sequence[Level]) -> Iterator[list[Volume]]:
         attributes[_PYRAMID] = True
         group = zarr.create_group(draft, attributes=attributes, zarr_format=version)
         # What OME's own converter uses. Shuffling the bytes makes a camera's noise cheap to skip.
+        codec = require("numcodecs", OME_ZARR).Blosc("lz4", clevel=5, shuffle=1)
         options: dict[str, Any] = {
             "compressors": zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
             "dimension_names": ome.axis_names(descriptions[0]),
         }
         if version == 2:
-            options = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
+            options = {"compressors": codec, "chunk_key_encoding": {"name": "v2", "separator": "/"}}
         options["config"] = {"write_empty_chunks": True}  # looking costs more than compressing
         volumes = []
         for number, (spec, chunks, description) in enumerate(levels):
@@ -121,7 +125,8 @@ def creating_ome(path: Path, levels: Sequence[Level]) -> Iterator[list[Volume]]:
                 tuple(sizes[index] for index in order) for sizes in (spec.shape, chunks)
             )
             level = Level(spec._replace(shape=shape), chunks, description)
-            volume = _create(draft / str(number), level, zarr_format=version, **options)
+            array = _create(place := draft / str(number), level, zarr_format=version, **options)
+            volume = _volume(array)._replace(write=functools.partial(_write, array, place, codec))
             volumes.append(volume.transposed(np.argsort(order).tolist()))
         yield volumes
         if descriptions[0].channel_names:
@@ -137,13 +142,25 @@ def _is_rgb(level: Level) -> bool:
     return is_colour and not description.channel_names
 
 
-def _create(place: Path, level: Level, **options: Any) -> Volume:
+def _create(place: Path, level: Level, **options: Any) -> Any:
     (shape, dtype), chunks, description = level
     if description.marks:
         mark = description.marks[0]
         options["attributes"] = {"_FillValue": mark if math.isfinite(mark) else str(mark)}
         options["fill_value"] = mark
-    return _volume(_zarr().create_array(place, shape=shape, dtype=dtype, chunks=chunks, **options))
+    return _zarr().create_array(place, shape=shape, dtype=dtype, chunks=chunks, **options)
+
+
+def _write(array: Any, place: Path, codec: Any, box: Box, values: Array) -> None:
+    """Whole chunks go straight to `codec`: Zarr's copies and event loop cost as much as that."""
+    for index, held, cells in chunks_under(box, array.chunks):
+        part = values[within(cells, box)]
+        if cells != held:
+            array[cells] = part
+            continue
+        path = place / array.metadata.encode_chunk_key(index)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(codec.encode(np.ascontiguousarray(part, array.dtype)))
 
 
 def _ranges(volume: Volume, description: Description) -> list[tuple[float, float]]:

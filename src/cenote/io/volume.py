@@ -1,7 +1,8 @@
 """An array in a file, read and written a box at a time. Each format makes one of these."""
 
+import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -10,6 +11,7 @@ import numpy as np
 from cenote.io.description import Description
 from cenote.io.packing import Packing
 from cenote.spec import Array, DType, Shape, Spec
+from cenote.window import ceil_div
 
 Box: TypeAlias = tuple[slice, ...]
 
@@ -49,6 +51,16 @@ class Volume(NamedTuple):
             description=self.description._replace(dimensions=arranged(self.description.dimensions)),
         )
 
+    def remembering(self) -> "Volume":
+        """The same, but what is written is read back from memory."""
+        held = np.empty(self.shape, self.dtype)
+
+        def write(box: Box, values: Array) -> None:
+            self.write(box, values)
+            held[box] = values
+
+        return self._replace(read=held.__getitem__, write=write)
+
 
 class Level(NamedTuple):
     """A volume that is to be written."""
@@ -66,6 +78,19 @@ def within(cells: Sequence[slice], outer: Sequence[slice]) -> Box:
     """`cells`, counted from the corner of `outer`."""
     pairs = zip(cells, outer, strict=True)
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)
+
+
+def chunks_under(box: Box, chunks: Shape) -> Iterator[tuple[Shape, Box, Box]]:
+    """For each chunk that `box` meets: its index, its own box, and the cells that both have."""
+    spans = (range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(box, chunks, strict=True))
+    for index in itertools.product(*spans):
+        held = tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, chunks, strict=True))
+        pairs = zip(box, held, strict=True)
+        yield (
+            index,
+            held,
+            tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs),
+        )
 
 
 def in_memory(x: Array) -> Volume:

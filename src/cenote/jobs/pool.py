@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cenote.chunked import streaming
 from cenote.chunked.blocks import on_this_thread
 from cenote.chunked.streaming import Tiling, axes_of, choose_grain
 from cenote.errors import ArgumentError
@@ -11,7 +12,7 @@ from cenote.functional.pooling.arguments import entries, pooled_axes, sliding
 from cenote.functional.pooling.missing import Rules, pool_present
 from cenote.io.description import CHANNEL, MAX_SAMPLES, Description, numbered, usual_axes
 from cenote.io.targets import Target
-from cenote.io.volume import Level
+from cenote.io.volume import Level, Volume
 from cenote.io.volumes import kind_of, open_volume, split
 from cenote.ops.pooling import AvgPool, MaxPool, MinPool, ModePool, Pool
 from cenote.spec import Array, Shape, Spec
@@ -126,6 +127,8 @@ class FilePooling:
         source = self._source
         with self._target.creating(self._levels) as targets:
             copy = targets.pop(0) if len(targets) > len(self._steps) else None
+            # A small level is not decoded again to make the next.
+            targets[:-1] = (x.remembering() if _is_small(x) else x for x in targets[:-1])
             for (tiling, rules), target in zip(self._steps, targets, strict=True):
 
                 def pool(op: Pool, x: Array, rules: Rules = rules) -> Any:
@@ -133,6 +136,10 @@ class FilePooling:
 
                 tiling.run(source, target, pool, threads, done, copy)
                 source, copy = target, None
+
+
+def _is_small(volume: Volume) -> bool:
+    return Spec(volume.shape, volume.dtype).nbytes <= streaming.TILE_BYTES
 
 
 def _pooled(description: Description, axes: list[Axis]) -> Description:

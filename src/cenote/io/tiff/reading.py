@@ -1,7 +1,6 @@
 """Reading a box of a TIFF's series from just the strips or tiles under it."""
 
 import contextlib
-import itertools
 import logging
 import math
 import os
@@ -19,7 +18,7 @@ from cenote.errors import FileError, UnsupportedError
 from cenote.io import pixels
 from cenote.io.description import TIFF, Dimension, kind_named
 from cenote.io.tiff import metadata
-from cenote.io.volume import Box, Volume, in_memory, mapped, runs, within
+from cenote.io.volume import Box, Volume, chunks_under, in_memory, mapped, runs, within
 from cenote.spec import Array, Shape, Spec
 from cenote.window import ceil_div
 
@@ -193,15 +192,9 @@ def _page_reader(page: Any) -> Callable[[Box, Array], None]:
     decode, tables = first.decode, {"jpegtables": page.jpegtables, "jpegheader": first.jpegheader}
 
     def read(box: Box, values: Array) -> None:
-        under = (
-            range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(box, segment, strict=True)
-        )
         with open(path, "rb") as file:
-            for place in itertools.product(*under):
+            for place, held, cells in chunks_under(box, segment):
                 index = int(np.ravel_multi_index(place, grid))
-                held = [slice(i * n, (i + 1) * n) for i, n in zip(place, segment, strict=True)]
-                pairs = zip(box, held, strict=True)
-                cells = [slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs]
                 target = within(cells, box)
                 if not (offsets[index] and counts[index]):  # left out, as in a sparse GeoTIFF
                     values[target] = first.nodata
