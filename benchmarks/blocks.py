@@ -4,13 +4,14 @@ python benchmarks/blocks.py            # everything, in about a minute
 python benchmarks/blocks.py modes rolling
 
 All run on one thread. Times are medians in milliseconds, and "×" is how many times as fast cenote
-is. tinybrain's own order is Fortran's: given C's, it first copies or skips about.
+is. tinybrain's own order is Fortran's: given C's, it first copies or skips about, and
+for a mode of 2×2×2 it gets the transposed view.
 """
 
 import argparse
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from timing import Runner, check_agreement, describe_machine, format_table, milliseconds, race
@@ -35,6 +36,10 @@ def halvings(*dtypes: str) -> Iterator[tuple[str, np.ndarray, dict[str, tuple[in
         yield f"{'×'.join(map(str, kernel))} {dtype}, {order} order", x, window
 
 
+def _transposed(downsample: Callable, x: np.ndarray) -> list[np.ndarray]:
+    return [downsample(x.T, (2, 2, 2))[0].T]
+
+
 def modes() -> Cases:
     """Labels halved, against tinybrain. Goal: 1.5×."""
     import tinybrain
@@ -42,6 +47,8 @@ def modes() -> Cases:
     for name, x, window in halvings("uint8", "uint16", "uint32", "uint64"):
         ours = functools.partial(cenote.mode_pool, x, **window, ties="first")
         theirs = functools.partial(tinybrain.downsample_segmentation, x, window["kernel"])
+        if window["kernel"] == (2, 2, 2) and x.flags.c_contiguous:  # which it would misread
+            theirs = functools.partial(_transposed, theirs.func, x)
         # The two break ties differently, so it is the winners' votes that must be equal.
         cells, taps = cenote.sliding_windows(x, **window), tuple(range(-x.ndim, 0))
         votes = [(cells == np.expand_dims(y, taps)).sum(taps) for y in (ours(), theirs()[0])]

@@ -1,15 +1,15 @@
 """A whole OME-Zarr pyramid, from file to file, beside ngff-zarr. One thread each.
 
-    python benchmarks/pyramids.py [--quick]
+    python benchmarks/pyramids.py [--rounds N]
 
-ngff-zarr gets its quickest way to the same result: block means (or its modes, for labels), with
-cenote's chunks and codec. Its own defaults, which smooth with a Gaussian, are timed too.
+ngff-zarr gets its quickest way to the same result: block means, with cenote's chunks and codec.
+Its own defaults, which smooth with a Gaussian, are timed too, once.
 """
 
 import argparse
 import os
-import shutil
 import tempfile
+import time
 from pathlib import Path
 
 for variable in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "BLOSC_NTHREADS"):
@@ -29,89 +29,75 @@ from timing import describe_machine, format_table, milliseconds, race  # noqa: E
 from cenote.cli.pool import pool  # noqa: E402
 
 LEVELS = 3
+CASES = {"stack.tif": (128, 512, 512), "slide.tif": (8192, 4096), "stack.zarr": (128, 512, 512)}
 
 
-def picture(shape: tuple[int, ...], labels: bool) -> np.ndarray:
-    """Blobs: as labels, or as a camera's 12 bits with its noise."""
+def picture(shape: tuple[int, ...]) -> np.ndarray:
+    """Blobs, as a camera's 12 bits with its noise."""
     rng = np.random.default_rng(0)
-    coarse = ndimage.gaussian_filter(rng.standard_normal([n // 4 for n in shape], "f4"), 2)
-    coarse /= coarse.std()
-    x = ndimage.label(coarse > 0.7)[0].astype("uint32") if labels else coarse * 300 + 1500
+    x = ndimage.gaussian_filter(rng.standard_normal([n // 4 for n in shape], "f4"), 2)
+    x = x / x.std() * 300 + 1500
     for axis in range(len(shape)):
         x = x.repeat(4, axis)
-    return x if labels else (x + rng.standard_normal(shape, "f4") * 20).astype("uint16")
+    return (x + rng.standard_normal(shape, "f4") * 20).astype("uint16")
 
 
-def with_ngff_zarr(source: Path, target: Path, method: object, like: zarr.Array | None) -> None:
+def opened(source: Path, chunks: object = "auto") -> tuple[ngff_zarr.NgffImage, list[dict]]:
+    """The image, and each level's factors."""
     data = tifffile.memmap(source, mode="r") if source.suffix == ".tif" else zarr.open_array(source)
-    chunks, dims = like.chunks if like else None, "zyx"[-data.ndim :]
-    image = ngff_zarr.to_ngff_image(da.from_array(data, chunks or "auto", name=False), dims)
-    factors = [dict.fromkeys(dims, 2**level) for level in range(1, LEVELS + 1)]
-    pyramid = ngff_zarr.to_multiscales(image, factors, method, chunks, cache=False)
-    options = {"compressors": like.compressors} if like else {}
-    ngff_zarr.to_ngff_zarr(target, pyramid, version="0.5", **options)
+    dims = "zyx"[-data.ndim :]
+    image = ngff_zarr.to_ngff_image(da.from_array(data, chunks, name=False), dims)
+    return image, [dict.fromkeys(dims, 2**level) for level in range(1, LEVELS + 1)]
 
 
-def compare(folder: Path, name: str, x: np.ndarray, rounds: int, defaults: bool) -> list[str]:
-    source, labels = folder / name, x.dtype == "uint32"
-    ours, theirs = folder / "cenote.ome.zarr", folder / "ngff.ome.zarr"
+def with_ngff_zarr(source: Path, target: Path, like: zarr.Array) -> None:
+    (image, factors), method = opened(source, like.chunks), ngff_zarr.Methods.ITKWASM_BIN_SHRINK
+    pyramid = ngff_zarr.to_multiscales(image, factors, method, like.chunks, cache=False)
+    ngff_zarr.to_ngff_zarr(target, pyramid, version="0.5", compressors=like.compressors)
+
+
+def with_its_defaults(source: Path) -> float:
+    start = time.perf_counter()
+    pyramid = ngff_zarr.to_multiscales(*opened(source))
+    ngff_zarr.to_ngff_zarr(source.with_name("usual.ome.zarr"), pyramid)
+    return time.perf_counter() - start
+
+
+def compare(source: Path, x: np.ndarray, rounds: int) -> list[str]:
+    ours, theirs = source.with_name("cenote.ome.zarr"), source.with_name("ngff.ome.zarr")
     if source.suffix == ".tif":
         tifffile.imwrite(source, x)
     else:
-        zarr.create_array(source, data=x, chunks=(64, 128, 128), overwrite=True)
-    methods = ngff_zarr.Methods
-    method = methods.DASK_IMAGE_MODE if labels else methods.ITKWASM_BIN_SHRINK
-    method = methods.ITKWASM_LABEL_IMAGE if labels else method
-
-    def with_cenote() -> None:
-        pool(source, ours, mode=labels, levels=LEVELS, threads=1)
-
-    with_cenote()
-    like = zarr.open_array(ours / "0")
-    runners = {"cenote": with_cenote, "same": lambda: with_ngff_zarr(source, theirs, method, like)}
-    runners["same"]()
+        zarr.create_array(source, data=x, chunks=(64, 128, 128))
+    runners = {
+        "cenote": lambda: pool(source, ours, levels=LEVELS, threads=1),
+        "ngff-zarr": lambda: with_ngff_zarr(source, theirs, zarr.open_array(ours / "0")),
+    }
+    for run in runners.values():
+        run()
     pyramids = (ngff_zarr.from_ngff_zarr(path, validate=True).images for path in (ours, theirs))
     for level, images in enumerate(zip(*pyramids, strict=True)):
         a, b = (np.asarray(image.data) for image in images)
-        # Means differ in how they are rounded, and labels in how ties are broken.
-        close = a == b if labels or not level else np.abs(a.astype("int32") - b) <= level
-        if a.shape != b.shape or close.mean() < (0.7 if labels and level else 1):
-            raise SystemExit(f"{name}: level {level} differs in {1 - close.mean():.1%} of cells")
-    if defaults:
-        runners["defaults"] = lambda: with_ngff_zarr(source, folder / "usual.ome.zarr", None, None)
-    seconds = race(runners, rounds=rounds, turn=0, pause=0)
-    shutil.rmtree(theirs)
-    case = f"{'×'.join(map(str, x.shape))} {x.dtype}, {'labels, ' * labels}{source.suffix}"
-    times = [seconds["cenote"], seconds["same"], seconds.get("defaults")]
-    ratios = [f"{time / times[0]:.1f}×" if time else "–" for time in times[1:]]
-    return [
-        case,
-        milliseconds(times[0]),
-        milliseconds(times[1]),
-        ratios[0],
-        milliseconds(times[2]),
-        ratios[1],
-    ]
+        # They round a mean differently, once at each level.
+        if a.shape != b.shape or np.abs(a.astype("int32") - b).max() > level:
+            raise SystemExit(f"{source.name}: level {level} differs")
+    own, peer = race(runners, rounds=rounds, turn=0, pause=0).values()
+    case = f"{'×'.join(map(str, x.shape))} {x.dtype}, {source.suffix}"
+    usual = with_its_defaults(source)
+    ratios = (f"{seconds / own:.1f}" for seconds in (peer, usual))
+    return [case, *map(milliseconds, (own, peer, usual)), *ratios]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--quick", action="store_true", help="one round, without the defaults")
-    quick = parser.parse_args().quick
-    cases = [
-        ("stack.tif", (128, 512, 512)),
-        ("slide.tif", (8192, 4096)),
-        ("stack.zarr", (128, 512, 512)),
-    ]
+    parser.add_argument("--rounds", type=int, default=2, help="more give steadier times")
+    rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as folder, dask.config.set(scheduler="synchronous"):
-        rows = [
-            compare(Path(folder), name, picture(shape, False), 1 if quick else 3, not quick)
-            for name, shape in cases
-        ]
+        rows = [compare(Path(folder, name), picture(CASES[name]), rounds) for name in CASES]
     print(describe_machine("ngff-zarr", "zarr", "tifffile"))
     print(
         format_table(
-            ["input", "cenote, ms", "ngff-zarr, same", "ratio", "its defaults", "ratio"], rows
+            ["input", "cenote, ms", "ngff-zarr", "its defaults", "×", "× its defaults"], rows
         )
     )
 
