@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from cenote.backends.cpu.backend import lower
 from cenote.backends.cpu.target import NEON
 from cenote.graph import apply_all
 from cenote.ops.movement import Broadcast, Concat, Slice
@@ -54,6 +55,25 @@ def test_rounded_means(rng, dtype):
         check(RoundedAvgPool(window, axes, rng.random() < 0.5), x)
     for value in (extreme(np.dtype(dtype), largest=largest) for largest in (False, True)):
         check(RoundedAvgPool(brimming, (0, 1)), np.full((8, 64), value, dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "across", "width"),
+    [
+        ("uint8", [(5, 2, 2)], 128),
+        ("int8", [(7, 3, 1, 2)], 16_601),
+        ("uint16", [(4, 2, 2), (5, 2, 2)], 75),
+        ("int16", [], 8_200),
+    ],
+)
+def test_means_that_halve_a_row(target, rng, dtype, across, width):
+    window = tuple(Axis.padded(*axis) for axis in (*across, (width, 2, 2)))
+    op, limits = RoundedAvgPool(window, tuple(range(1, len(window) + 1))), np.iinfo(dtype)
+    x = rng.integers(limits.min, limits.max, (2, *op.sizes), dtype, endpoint=True)
+    x[0, ..., :2], x[0, ..., 2:4] = limits.min, limits.max
+    assert "halving" in str(lower(graph_of(op, [x]), 1, {}).calls[0].kernel)
+    assert assembly(*sources_for(op, [x]), NEON)
+    check(op, x, exact=True)
 
 
 @pytest.mark.parametrize("kernel", [17, 97])

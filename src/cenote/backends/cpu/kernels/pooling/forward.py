@@ -7,6 +7,7 @@ import numpy as np
 from cenote.backends.buffers import View
 from cenote.backends.cpu.kernels.pooling.direct import plan_direct, plan_dividing
 from cenote.backends.cpu.kernels.pooling.folds import Fold
+from cenote.backends.cpu.kernels.pooling.halving import plan_halving
 from cenote.backends.cpu.kernels.pooling.layout import MANY_CHANNELS, Layout, Pooling
 from cenote.backends.cpu.kernels.pooling.rolling import plan_rolling
 from cenote.backends.cpu.kernels.pooling.runs import plan_runs
@@ -150,6 +151,8 @@ def lower_rounded_mean(lowering: Lowering, node: Node) -> None:
         plan(pooling._replace(y=sums, fold=fold._replace(divisor=None)))
         plan_dividing(pooling._replace(x=sums))
     elif x.dtype.itemsize <= 2:
-        plan(pooling._replace(fold=fold._replace(dtype=np.dtype(f"i{2 * x.dtype.itemsize}"))))
+        narrow = pooling._replace(fold=fold._replace(dtype=np.dtype(f"i{2 * x.dtype.itemsize}")))
+        if not plan_halving(narrow):
+            plan(narrow)
     else:
         plan(pooling)
