@@ -1,8 +1,7 @@
-"""What a model costs besides its latency: starting, planning, memory, and sharing the machine.
+"""What a model costs besides its latency: starting, memory, and sharing the machine.
 
     python benchmarks/overheads.py                  # everything
-    python benchmarks/overheads.py cold busy --models DIR
-    python benchmarks/overheads.py sizes --open detector.onnx
+    python benchmarks/overheads.py start busy --models DIR
 
 Each figure comes from a fresh process. Memory is its peak resident size, on Linux.
 """
@@ -11,13 +10,13 @@ import argparse
 import contextlib
 import functools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import textwrap
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from models import onnxruntime_runner
@@ -34,88 +33,120 @@ from timing import (
 import cenote
 
 PRELUDE = """
-import statistics, sys, time
-import numpy as np
-
-def peak():
-    return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) / 1024
-
-x = np.zeros((1, 3, 224, 224), np.float32)
+import atexit, sys
+atexit.register(lambda: print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]))
 """
+SESSION = """
+import onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 2
+session = onnxruntime.InferenceSession(sys.argv[1], options)
+run = lambda x: session.run(None, {session.get_inputs()[0].name: x})[0]
+"""
+LOADS = {
+    "cenote": "import cenote; run = cenote.load(sys.argv[1], threads=2)",
+    "ONNX Runtime": SESSION,
+}
+ANSWER = """
+import numpy as np
+side = int(sys.argv[2])
+y = run(np.linspace(-1, 1, 3 * side * side, dtype=np.float32).reshape(1, 3, side, side))
+print(*y.ravel()[:: y.size // 100])
+"""
+CLASSIFY = {
+    "cenote": """
+import cenote.cli
+sys.argv[1:] = "classify", sys.argv[2], "--model", sys.argv[1], "--threads", "2", "--top", "1"
+cenote.cli.main()
+""",
+    "ONNX Runtime": SESSION
+    + """
+import numpy as np
+from PIL import Image
+photo = Image.open(sys.argv[2]).convert("RGB")
+width, height = (int(side * 256 / min(photo.size)) for side in photo.size)
+left, top = round((width - 224) / 2), round((height - 224) / 2)
+photo = photo.resize((width, height), Image.BILINEAR).crop((left, top, left + 224, top + 224))
+x = (np.asarray(photo) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+print(run(x.transpose(2, 0, 1)[None].astype(np.float32)).argmax())
+""",
+}
 
 
-def in_new_process(script: str, *arguments: object, **environment: str) -> list[float]:
-    """The numbers on the last line that the script prints."""
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script), *map(str, arguments)]
-    printed = subprocess.check_output(command, text=True, env=os.environ | environment)
-    return [float(word) for word in printed.splitlines()[-1].split()]
+class Process(NamedTuple):
+    seconds: float
+    megabytes: float
+    printed: str
+
+
+def in_new_process(script: str, *arguments: object, **environment: str) -> Process:
+    command = [sys.executable, "-c", PRELUDE + script, *map(str, arguments)]
+    began = time.perf_counter()
+    done = subprocess.run(command, text=True, env=os.environ | environment, capture_output=True)
+    seconds = time.perf_counter() - began
+    if done.returncode:
+        sys.exit(done.stderr)
+    *lines, kilobytes = done.stdout.splitlines()
+    return Process(seconds, int(kilobytes) / 1024, "\n".join(lines))
+
+
+def in_turns(runners: dict[str, Callable[[], Process]], rounds: int) -> list[Process]:
+    """Each one's run of median length, after one that fills the caches."""
+    turns = [[run() for run in runners.values()] for _ in range(1 + rounds)][1:]
+    return [sorted(runs)[rounds // 2] for runs in zip(*turns, strict=True)]
 
 
 def start(options: argparse.Namespace) -> None:
-    """`cenote classify` of one photo, with its weights and kernels in the cache."""
-    script = """
-        import atexit, cenote.cli
-        atexit.register(lambda: print(peak()))
-        sys.argv = ["cenote", "classify", "--sample"]
-        cenote.cli.main()
-    """
-    runs = []
-    for _ in range(6):
-        began = time.perf_counter()
-        (megabytes,) = in_new_process(script)
-        runs.append(time.perf_counter() - began)
-    print(f"{statistics.median(runs[1:]):.2f} s, {megabytes:.0f} MiB")
+    """Seconds and MiB for a process to load an ONNX file and give one answer, on two threads."""
 
-
-def cold(options: argparse.Namespace) -> None:
-    """Seconds to compile a zoo model and run it once, with an empty kernel cache."""
-    script = """
-        import cenote
-        module, x = cenote.zoo.create(sys.argv[1]), np.zeros((1, 224, 224, 3), np.float32)
-        began = time.perf_counter()
-        cenote.compile(module, x)(x)
-        print(time.perf_counter() - began)
-    """
-    rows = []
-    for name in cenote.zoo.names():
+    def with_empty_cache(*arguments: object) -> Process:
         with tempfile.TemporaryDirectory() as folder:
-            rows.append([name, f"{in_new_process(script, name, CENOTE_CACHE_DIR=folder)[0]:.1f}"])
-    print(format_table(["model", "s"], rows))
+            return in_new_process(LOADS["cenote"] + ANSWER, *arguments, CENOTE_CACHE_DIR=folder)
+
+    rows = []
+    for path in find_models(["mobilenet_v3_large", "resnet50", "yolov8n"], options.models):
+        side = 320 if path.stem == "yolov8n" else 224
+        runners = {
+            name: functools.partial(in_new_process, load + ANSWER, path, side)
+            for name, load in LOADS.items()
+        }
+        runners["empty cache"] = functools.partial(with_empty_cache, path, side)
+        warm, peer, cold = runs = in_turns(runners, 5)
+        answers = (np.array(run.printed.split(), float) for run in runs)
+        check_agreement(dict(zip(runners, answers, strict=True)), "ONNX Runtime")
+        times = [f"{run.seconds:.3f} ({run.seconds / peer.seconds:.2f}×)" for run in (warm, cold)]
+        memory = [f"{run.megabytes:.0f}" for run in (warm, peer)]
+        rows.append([path.stem, f"{peer.seconds:.3f}", *times, *memory])
+    header = ["model", "ONNX Runtime", "cenote, warm", "empty cache", "MiB, warm", "ONNX Runtime's"]
+    print(format_table(header, rows))
 
 
-def sizes(options: argparse.Namespace) -> None:
-    """Planning for each of 500 new image sizes, in a model that leaves them open."""
+def classify(options: argparse.Namespace) -> None:
+    """Seconds for `cenote classify` of one photo, warm, and for ONNX Runtime with Pillow."""
+    rows = []
+    for path in find_models(["mobilenet_v3_large", "resnet18", "resnet50"], options.models):
+        runners = {
+            name: functools.partial(in_new_process, script, path, cenote.zoo.SAMPLE_PHOTO)
+            for name, script in CLASSIFY.items()
+        }
+        ours, peer = in_turns(runners, 9)
+        if cenote.zoo.imagenet_labels()[int(peer.printed)] not in ours.printed:
+            sys.exit(f"{path.stem}: cenote says {ours.printed}, ONNX Runtime class {peer.printed}")
+        ratio = f"{ours.seconds / peer.seconds:.2f}×"
+        rows.append([path.stem, f"{ours.seconds:.3f}", f"{peer.seconds:.3f}", ratio])
+    print(format_table(["model", *CLASSIFY, "time over its"], rows))
+
+
+def growth(options: argparse.Namespace) -> None:
+    """Peak MiB of MobileNetV3-small when it meets 1,000 sizes, and when it meets 5,000."""
     script = """
-        import itertools, cenote
-        model = cenote.load(sys.argv[1], weights=None) if sys.argv[2:] else cenote.load(sys.argv[1])
-        sizes = list(itertools.product(range(96, 832, 32), repeat=2))
-        first, seconds, peaks = model.inputs[0].shape[1] == 3, [], []
-        for index in np.random.default_rng(0).permutation(len(sizes))[:500]:
-            x = np.zeros((1, 3, *sizes[index]) if first else (1, *sizes[index], 3), np.float32)
-            began = time.perf_counter()
-            model.plan_for(x)
-            seconds.append(time.perf_counter() - began)
-            model(x)
-            peaks.append(peak())
-        print(*np.percentile(seconds[10:], [50, 95]), peaks[249], peaks[-1])
-    """
-    model = [options.open] if options.open else ["mobilenet_v3_large", "zoo"]
-    median, slow, halfway, end = in_new_process(script, *model)
-    print(f"median {milliseconds(median)} ms, 95th percentile {milliseconds(slow)} ms")
-    print(f"peak {halfway:.0f} MiB after 250 sizes, {end:.0f} after 500")
-
-
-def memory(options: argparse.Namespace) -> None:
-    """MiB to load ResNet-50 from ONNX and run it."""
-    scripts = {
-        "cenote": "import cenote; run = cenote.load(sys.argv[1])",
-        "ONNX Runtime": "import onnxruntime; session = onnxruntime.InferenceSession(sys.argv[1]); "
-        "run = lambda x: session.run(None, {session.get_inputs()[0].name: x})",
-    }
-    (path,) = find_models(["resnet50"], options.models)
-    for name, script in scripts.items():
-        peaks = [in_new_process(f"{script}; run(x); run(x); print(peak())", path) for _ in range(2)]
-        print(f"{name}: {peaks[-1][0]:.0f}")
+import cenote, numpy as np
+model = cenote.load("mobilenet_v3_small", weights=None)
+sizes = [(1, height, width, 3) for height in range(103, 31, -1) for width in range(103, 31, -1)]
+for index in [0, *np.random.default_rng(0).permutation(len(sizes))[: int(sys.argv[1])]]:
+    model(np.zeros(sizes[index], np.float32))
+"""
+    print(*(f"{in_new_process(script, count).megabytes:.0f}" for count in (1000, 5000)))
 
 
 def mean_seconds(runners: dict[str, Runner], rounds: int = 10, turn: float = 0.4) -> list[float]:
@@ -154,7 +185,7 @@ def busy(options: argparse.Namespace) -> None:
     print(format_table(["model, by threads", *runners], rows))
 
 
-SECTIONS = {section.__name__: section for section in (start, cold, sizes, memory, busy)}
+SECTIONS = {section.__name__: section for section in (start, classify, growth, busy)}
 
 
 def main() -> None:
@@ -163,7 +194,6 @@ def main() -> None:
     )
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
     parser.add_argument("--models", type=Path, metavar="DIR", help="a folder of NAME.onnx files")
-    parser.add_argument("--open", type=Path, metavar="FILE", help="the model for `sizes`")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"unknown section {unknown.pop()!r}; use any of {', '.join(SECTIONS)}")

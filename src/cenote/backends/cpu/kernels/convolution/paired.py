@@ -24,6 +24,7 @@ from cenote.backends.cpu.kernels.convolution.tiles import (
 from cenote.backends.cpu.lowering import Lowering
 from cenote.backends.cpu.target import cache_bytes
 from cenote.graph import Constant, Value
+from cenote.sizes import hint
 from cenote.spec import FLOAT32, INT64
 from cenote.window import ceil_div
 
@@ -111,7 +112,7 @@ def offers(layer: Layer) -> Iterator[Method]:
     if (
         filters.inputs < LEAST_INPUTS
         or filters.outputs <= layer.lanes
-        or layer.pixels < LEAST_PIXELS
+        or hint(layer.pixels) < LEAST_PIXELS
     ):
         return
     tile = pairs.paired_tile(layer.target, filters.outputs)
