@@ -87,6 +87,21 @@ def test_training_follows_eager_through_optimizer_steps(dynamic, runs):
     assert addresses & {y.ctypes.data for _, _, ys in runs[:-1] for y in ys}, "and activations"
 
 
+def test_a_new_size_plans_nothing(monkeypatch):
+    def function(x, weight):
+        y = F.conv2d(F.pad(x, (1, 1, 1, 1), "reflect"), weight, stride=2)
+        smooth = F.interpolate(y, x.shape[2:], mode="bilinear", align_corners=True)
+        return smooth[..., 1:].sin().sum() + F.interpolate(y, scale_factor=3).sin().sum()
+
+    fast, weight = compiled(function), torch.randn(4, 2, 3, 3, requires_grad=True)
+    for shape in ((3, 2, 21, 26), (5, 2, 32, 17), (4, 2, 19, 45)):
+        x = torch.randn(shape, requires_grad=True)
+        torch._dynamo.mark_dynamic(x, [0, 2, 3])
+        found, expected = (torch.autograd.grad(run(x, weight), x) for run in (fast, function))
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+        monkeypatch.setattr(Planner, "graph", None)
+
+
 def test_weights_are_packed_again_however_they_change(runs):
     net, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8)).eval(), torch.randn(2, 3, 6, 6)
     fast = compiled(net)

@@ -15,7 +15,7 @@ from cenote.backends.cpu.kernels.mapping import UNIT_ELEMENTS
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Node
 from cenote.ops.resize import NEAR_TIE, Resampling, Resize, ResizeGrad, Sampling
-from cenote.sizes import hint, is_free, most, surely
+from cenote.sizes import hint, is_free, least, most, surely
 from cenote.spec import ALL_DTYPES, FLOATS, INT32, INT64, Array, DType, compute_dtype
 from cenote.window import ceil_div
 
@@ -94,6 +94,35 @@ class Tabulate(Kernel):
                 k["offsets"][at + tap * length] = offset.to(Type.of(k["offsets"].dtype))
 
 
+@dataclass(frozen=True)
+class Invert(Kernel):
+    """A gradient's tables, from those of `Tabulate` with a stride of 1. A unit is one cell.
+
+    The results that read a cell are neighbours, so a search finds the first.
+    """
+
+    taps: int
+
+    def emit(self, k: KernelBuilder) -> None:
+        length, cells, real = k["length"], k["cells"], Type.of(k["weights"].dtype)
+        with k.units() as cell:
+            first, past = k.variable(0), k.variable(length)
+            with k.forever() as leave_if:
+                leave_if(first.value >= past.value)
+                middle = (first.value + past.value) // 2
+                before = cells[middle + (self.taps - 1) * length].to(I64) < cell
+                first.value = k.select(before, middle + 1, first.value)
+                past.value = k.select(before, past.value, middle)
+            with k.loop(k["count"]) as index:
+                reader, total = k.minimum(first.value + index, length - 1), k.const(real, 0)
+                for at in (reader + tap * length for tap in range(self.taps)):
+                    share = k["shares"][at] if self.taps > 1 else k.const(real, 1)
+                    total += k.select(cells[at].to(I64).eq(cell), share, 0)
+                at = cell + index * k["size"]
+                k["weights"][at] = k.select(first.value + index < length, total, 0)
+                k["offsets"][at] = (reader * k["stride"]).to(Type.of(k["offsets"].dtype))
+
+
 # The offsets and weights along an axis with a given stride, as (taps, length).
 Tables: TypeAlias = Callable[[int, DType], tuple[View, View | None]]
 
@@ -132,9 +161,36 @@ def _computed(lowering: Lowering, sampling: Sampling) -> Tables:
     return tables
 
 
+def _inverted(lowering: Lowering, sampling: Sampling) -> Tables:
+    size, length, taps = sampling.size, sampling.length, sampling.taps
+    # The centres that reach a cell lie within `taps` cells, and one more may round into them.
+    count = least(length, taps * (length + 1) // most(size - 1, 1) + 2)
+
+    def tables(stride: int, dtype: DType) -> tuple[View, View | None]:
+        cells, shares = _computed(lowering, sampling)(1, dtype)
+        offsets = lowering.temporary((count, size), INT32 if length * stride < 2**31 else INT64)
+        weights = lowering.temporary(offsets.shape, dtype)
+        lowering.call(
+            Invert(taps),
+            size,
+            (50 + 5 * taps * count) * size,
+            cells=cells,
+            shares=shares or (),
+            length=length,
+            size=size,
+            count=count,
+            stride=stride,
+            offsets=offsets,
+            weights=weights,
+        )
+        return offsets, weights
+
+    return tables
+
+
 def _can_compute(op: Resampling, x: View) -> bool:
     return (
-        isinstance(op, Resize)
+        (isinstance(op, Resize) or all(s.tie == "floor" for s in op.samplings))  # as PyTorch's
         and any(map(is_free, (*x.shape[1:], *op.lengths)))
         and all(
             s.has_plain_centres and not (s.antialias or s.exclude_outside) for s in op.samplings
@@ -180,7 +236,8 @@ def lower_resize(lowering: Lowering, node: Node) -> None:
     # Gathering along the last axis is the slow part, so it is done where the array is smaller.
     growing = hint(node.output.spec.size) > hint(x.size)
     if _can_compute(op, x):
-        tables = {a: _computed(lowering, s) for a, s in zip(op.axes, op.samplings, strict=True)}
+        make = _computed if isinstance(op, Resize) else _inverted
+        tables = {a: make(lowering, s) for a, s in zip(op.axes, op.samplings, strict=True)}
     else:
         tables = {
             t.axis: _listed(lowering, t.indices, None if copies else t.weights) for t in op.tables()
