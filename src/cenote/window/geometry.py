@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cenote.sizes import least, most
+from cenote.sizes import least, most, surely
 from cenote.spec import Array, format_shape
 
 # "ceil_drop" rounds up, then drops a last window that would start past the input.
@@ -97,7 +97,8 @@ class Axis(NamedTuple):
 
     @property
     def is_identity(self) -> bool:
-        return self.kernel == self.stride == 1 and self.before == 0 and self.length == self.size
+        is_plain = self.kernel == self.stride == 1 and self.before == 0
+        return is_plain and surely(self.length, self.size)
 
     def can_give(self, length: int) -> bool:
         """Whether this input, kernel and padding have `length` windows, rounded either way."""
