@@ -33,11 +33,12 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 SMALL = {"min_size": 320, "max_size": 480}
 TORCHVISION = {
     "ssdlite": ("ssdlite320_mobilenet_v3_large", {"score_thresh": 0.04}),
-    "retinanet": ("retinanet_resnet50_fpn", SMALL | {"score_thresh": 0.0125}),
-    "faster_rcnn": ("fasterrcnn_mobilenet_v3_large_320_fpn", {"box_score_thresh": 0.02}),
+    "retinanet": ("retinanet_resnet50_fpn", SMALL | {"score_thresh": 0.3}),
+    "faster_rcnn": ("fasterrcnn_mobilenet_v3_large_320_fpn", {"box_score_thresh": 0.016}),
     "mask_rcnn": (
         "maskrcnn_resnet50_fpn",
-        SMALL | {"rpn_post_nms_top_n_test": 200, "box_detections_per_img": 20},
+        SMALL
+        | {"rpn_post_nms_top_n_test": 200, "box_detections_per_img": 20, "box_score_thresh": 0.045},
     ),
 }
 NAMES = ("yolo", "rt_detr", "detr", *TORCHVISION)
@@ -92,6 +93,16 @@ def tune(network, batch) -> None:
     network.eval()
 
 
+def spread(network, layer, batch) -> None:
+    """Scale a last layer so that its logits, which are all but equal as built, vary by about 1."""
+    import torch
+
+    logits = []
+    with layer.register_forward_hook(lambda _, __, y: logits.append(y.ravel())), torch.no_grad():
+        network(batch)
+        layer.weight /= torch.cat(logits).std()
+
+
 def export(name: str, path: Path, packages: Path) -> None:
     import torch
 
@@ -102,6 +113,8 @@ def export(name: str, path: Path, packages: Path) -> None:
         architecture, options = TORCHVISION[name]
         network = getattr(models, architecture)(weights=None, weights_backbone=None, **options)
         tune(network, samples)
+        if name == "retinanet":
+            spread(network, network.head.classification_head.cls_logits, samples[:1])
         torch.onnx.export(network, (samples[:1],), path, dynamo=False, opset_version=17)
     elif name == "detr":
         from transformers import DetrForObjectDetection

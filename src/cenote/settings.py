@@ -40,10 +40,21 @@ def check_threads(threads: object, name: str = "threads") -> int:
     return count
 
 
-@functools.cache
-def default_threads() -> int:
+def threads_despite_openmp() -> int:
+    """`get_threads`, as if `OMP_NUM_THREADS` were not set."""
+    return _chosen_threads or _threads_from_variable() or min(usable_cpus(), MAX_THREADS)
+
+
+def _threads_from_variable() -> int | None:
     if text := os.environ.get("CENOTE_THREADS", "").strip():
         return check_threads(int(text) if text.isdecimal() else text, "CENOTE_THREADS")
+    return None
+
+
+@functools.cache
+def default_threads() -> int:
+    if threads := _threads_from_variable():
+        return threads
     # OpenMP allows a list, one count a nesting level. It is not ours, so we don't complain.
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     wanted = int(outermost) if outermost.isdecimal() else 0

@@ -7,7 +7,6 @@ import onnxruntime
 import pytest
 
 import cenote.onnxruntime
-from cenote.runtime.model import own_threads
 from tests.frontends.onnx.building import assert_same, model_of, noise
 
 TEXT = """g (float[N,?,2] x, int32[2] k, float[2] w) => (float[N,?,2] y, int32[2] twice)
@@ -180,11 +179,22 @@ def test_options_have_the_same_fields_and_defaults():
                 assert getattr(ours, name) == getattr(value, "value", value), name
 
 
-@pytest.mark.parametrize(("asked", "threads"), [(0, None), (3, 3)])
-def test_the_thread_count_is_honoured(asked, threads):
+@pytest.mark.parametrize(("asked", "threads"), [(0, 5), (3, 3)])
+def test_the_thread_count_is_honoured_and_openmps_is_not(asked, threads, monkeypatch):
+    monkeypatch.setattr(cenote.settings, "usable_cpus", lambda: 5)
+    monkeypatch.setattr(cenote.settings, "_chosen_threads", None)
+    monkeypatch.delenv("CENOTE_THREADS", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     options = cenote.onnxruntime.SessionOptions()
     options.intra_op_num_threads = asked
-    assert own_threads(cenote.onnxruntime.InferenceSession(content(), options)._model) == threads
+    assert cenote.onnxruntime.InferenceSession(content(), options)._model.threads == threads
+
+
+def test_every_exception_can_be_caught():
+    theirs = vars(errors(onnxruntime)).items()
+    names = [name for name, x in theirs if isinstance(x, type) and issubclass(x, Exception)]
+    assert "Fail" in names
+    assert set(names) <= set(errors(cenote.onnxruntime).__all__)
 
 
 def test_what_would_change_results_is_refused():

@@ -57,6 +57,22 @@ class EPFail(Status):
     code = "11 : EP_FAIL"
 
 
+class ModelLoadCanceled(Status):
+    """Like the three below, it is only there to be caught."""
+
+
+class ModelRequiresCompilation(Status):
+    pass
+
+
+class NotFound(Status):
+    pass
+
+
+class DeviceReset(Status):
+    pass
+
+
 _STATUSES: dict[type[CenoteError], type[Status]] = {
     ArgumentError: InvalidArgument,
     NotAModelError: InvalidProtobuf,

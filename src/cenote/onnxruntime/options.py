@@ -57,7 +57,7 @@ def _entry(entries: dict[str, str], key: str, owner: object) -> str:
 
 @dataclass(slots=True, eq=False)
 class SessionOptions:
-    """`intra_op_num_threads` is the number of threads, where 0 is cenote's default.
+    """`intra_op_num_threads` is the number of threads, where 0 is one for each usable CPU.
 
     With `optimized_model_filepath` a session saves its model there, as it is.
     """

@@ -15,12 +15,12 @@ from cenote.loading import load
 from cenote.onnxruntime.errors import Fail
 from cenote.onnxruntime.options import RunOptions
 from cenote.ports import Details, Port
-from cenote.runtime.model import Model, outputs_of, own_threads, planner_of
+from cenote.runtime.model import Model, outputs_of, planner_of
 from cenote.runtime.stages import checkpoint
 
 
 class Runner:
-    def __init__(self, file: Path | bytes, threads: int | None) -> None:
+    def __init__(self, file: Path | bytes, threads: int) -> None:
         self.model = load(file, threads=threads)
         source: Any = planner_of(self.model).source
         self._source = source
@@ -71,7 +71,7 @@ class Runner:
                     f"{[port.name for port in self._inputs]}"
                 )
             source = self._source.overriding(more)
-            self._overriding[more] = Model(source, threads=own_threads(self.model))
+            self._overriding[more] = Model(source, threads=self.model.threads)
         return self._overriding[more]
 
 

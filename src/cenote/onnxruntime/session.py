@@ -15,7 +15,7 @@ from cenote.onnxruntime.environment import PROVIDER
 from cenote.onnxruntime.errors import NoSuchFile, Status, status_of
 from cenote.onnxruntime.options import RunOptions, SessionOptions
 from cenote.onnxruntime.values import IOBinding, OrtValue, type_name
-from cenote.settings import MAX_THREADS
+from cenote.settings import MAX_THREADS, threads_despite_openmp
 from cenote.support.importing import import_in_turn
 
 if TYPE_CHECKING:
@@ -63,12 +63,14 @@ class InferenceSession:
             raise NoSuchFile.saying(f"Load model from {given} failed. File doesn't exist")
         _check_providers(providers, provider_options)
         self._sess_options = options = sess_options or SessionOptions()
-        threads = min(max(options.intra_op_num_threads, 0), MAX_THREADS) or None
+        threads = min(max(options.intra_op_num_threads, 0), MAX_THREADS)
         # Applications look for these four.
         self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._model_path = os.fspath(given) if isinstance(given, Path) else None
         self._model_bytes = None if isinstance(given, Path) else given
         try:
+            # ONNX Runtime ignores OMP_NUM_THREADS, which ultralytics sets to 1 as it is imported.
+            threads = threads or threads_despite_openmp()
             self._runner = import_in_turn("cenote.onnxruntime.running").Runner(given, threads)
             self._model: Model = self._runner.model
             if options.optimized_model_filepath:

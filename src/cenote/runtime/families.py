@@ -24,6 +24,7 @@ _SURELY_THERE = 64 << 20
 class Owner(Protocol):
     source: Any
     precision: str
+    has_counts: bool
     weights: WeightStore
 
     def graph(self, specs: Sequence[Spec]) -> Any: ...
@@ -96,7 +97,7 @@ class Families:
                 if all(map(record.is_fixed, record.free)):
                     self._refusals[kind] = "only these sizes: the network fixes them"
                     return None
-                if not getattr(owner.source, "has_counts", False):
+                if not owner.has_counts:
                     record.keep_within(sum(spec.size for spec in free), REACH)
                 image: Image = backend.compile_for_many(
                     graph, threads, owner.weights, owner.precision, record

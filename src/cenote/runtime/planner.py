@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from cenote.backends import Executable, Runnable, WeightStore, get_backend
 from cenote.errors import ArgumentError
 from cenote.native.program import Loaded, Program
@@ -43,6 +45,8 @@ class Planner:
         self.source, self.device, self.precision = source, device, precision
         self.identity = os.urandom(16).hex()  # shared by its pickles, for workers to know it by
         self.why_fixed = ""  # for whoever gives a size that an input does not take
+        # Counts of boxes jump about, so one plan must serve them all, and none earns its own.
+        self.has_counts = False
         self.weights: WeightStore = weakref.WeakValueDictionary()
         self.plans: Lru[Key, Runnable] = Lru(MAX_PLANS)
         fingerprint = getattr(source, "fingerprint", None) if device == "cpu" else None
@@ -85,6 +89,10 @@ class Planner:
         return self.plan(tuple(map(Spec.of, self.arrays(inputs))), threads)
 
     def run(self, inputs: Sequence[Any], threads: int) -> Sequence[Array]:
+        # Dense arrays that are like earlier ones need no more checks, and tiny models feel those.
+        seen: Any = [(x.shape, x.dtype) for x in inputs if type(x) is np.ndarray and x.flags.carray]
+        if len(seen) == len(inputs) and (plan := self.plans.get((tuple(seen), threads))):
+            return plan.run(inputs)
         arrays = self.arrays(inputs)
         specs = tuple([Spec(x.shape, x.dtype) for x in arrays])
         return (self.plans.get((specs, threads)) or self.runnable(specs, threads)).run(arrays)
@@ -127,7 +135,7 @@ class Planner:
         example, has_others = self.source.example, self._has_plans or self._saved_names
         is_usual = example is not None and (tuple(example) == key[0] or not has_others)
         if self.device == "cpu" and not is_usual and (program := self._families.program(key)):
-            return _Borrowed(weakref.ref(self), key, program)
+            return program if self.has_counts else _Borrowed(weakref.ref(self), key, program)
         return self._compile(key)
 
     @cached_property

@@ -65,6 +65,9 @@ class StagedPlanner(Planner):
         return Plan([Spec.of(x) for x in arrays], _Recording(self, threads, arrays))
 
     def _checked(self, inputs: Sequence[Any]) -> list[Array]:
+        seen = [(x.shape, x.dtype) for x in inputs if type(x) is np.ndarray and x.flags.carray]
+        if len(seen) == len(inputs) and seen == self._accepted:
+            return list(inputs)
         arrays = self.arrays(inputs)
         if (specs := [(x.shape, x.dtype) for x in arrays]) != self._accepted:
             for port, x in zip(self.source.inputs, arrays, strict=True):
@@ -84,8 +87,10 @@ class StagedPlanner(Planner):
         key = *known, *[x.dtype for x in arrays]
         if (planner := planners.get(key)) is None:
             part: Any = self._part(step, arrays, known)
-            planner = planners.put(key, Planner(part, self.device, self.precision))
+            planner = Planner(part, self.device, self.precision)
             planner.weights = self.weights
+            planner.has_counts = any(port.shape is None for port in part.inputs)
+            planners.put(key, planner)
         return planner
 
     def _part(self, step: Step, arrays: Sequence[Array], known: Sequence[Known]) -> KeptSource:

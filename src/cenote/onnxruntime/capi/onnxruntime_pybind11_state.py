@@ -10,15 +10,19 @@ from cenote.onnxruntime.environment import (
     set_default_logger_verbosity,
 )
 from cenote.onnxruntime.errors import (
+    DeviceReset,
     EngineError,
     EPFail,
     Fail,
     InvalidArgument,
     InvalidGraph,
     InvalidProtobuf,
+    ModelLoadCanceled,
     ModelLoaded,
+    ModelRequiresCompilation,
     NoModel,
     NoSuchFile,
+    NotFound,
     NotImplemented,
     RuntimeException,
 )
@@ -34,6 +38,7 @@ from cenote.onnxruntime.options import (
 from cenote.onnxruntime.session import ModelMetadata, NodeArg
 
 __all__ = [
+    "DeviceReset",
     "EPFail",
     "EngineError",
     "ExecutionMode",
@@ -43,11 +48,14 @@ __all__ = [
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "ModelLoadCanceled",
     "ModelLoaded",
     "ModelMetadata",
+    "ModelRequiresCompilation",
     "NoModel",
     "NoSuchFile",
     "NodeArg",
+    "NotFound",
     "NotImplemented",
     "OrtAllocatorType",
     "OrtMemType",

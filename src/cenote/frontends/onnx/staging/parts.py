@@ -34,8 +34,6 @@ class PartSource:
     ) -> None:
         self._program, self._known, self._literal = program, known, literal
         self.inputs, self.output_names = inputs, program.outputs
-        # A count goes from 2 to thousands between photos, and one plan must serve them all.
-        self.has_counts = any(port.shape is None for port in inputs)
 
     def graph(self, specs: Sequence[Spec]) -> Graph:
         inputs = [Input(spec, port.name) for port, spec in zip(self.inputs, specs, strict=True)]
