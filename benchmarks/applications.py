@@ -8,6 +8,7 @@
 
 Each time is a whole process, from the interpreter's start to its exit. A first run on each side
 fills the caches. Every round then has inputs that no run has seen, and both must answer alike.
+A round that imports no op has planned nothing, and has run no op on NumPy.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import json
 import math
 import os
 import random
+import re
 import statistics
 import string
 import subprocess
@@ -23,6 +25,7 @@ import sysconfig
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -114,18 +117,29 @@ def is_alike(ours: object, theirs: object) -> bool:
     return ours == theirs
 
 
-def run(side: str, job: str, folder: Path, environment: dict[str, str]) -> tuple[float, list]:
-    command = [sys.executable, *SIDES[side], HERE / "application_jobs.py", job, folder]
+class Run(NamedTuple):
+    seconds: float
+    answers: list
+    imported_ops: bool
+
+
+def run(side: str, job: str, folder: Path, environment: dict[str, str]) -> Run:
+    python = [sys.executable, "-X", "importtime", *SIDES[side]]
     start = time.perf_counter()
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [*python, HERE / "application_jobs.py", job, folder],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
     seconds = time.perf_counter() - start
     if done.returncode:
-        sys.exit(f"{job} failed on {side}:\n{done.stderr}")
-    return seconds, json.loads(done.stdout.splitlines()[-1])
+        sys.exit(f"{job} failed on {side}:\n" + re.sub("import time:.*\n", "", done.stderr))
+    return Run(seconds, json.loads(done.stdout.splitlines()[-1]), " cenote.ops" in done.stderr)
 
 
-def measure(job: str, rounds: int, packages: Path, root: Path) -> tuple[float, float, float]:
-    """The median seconds on ONNX Runtime and on cenote, and cenote's with an empty cache."""
+def measure(job: str, rounds: int, packages: Path, root: Path) -> dict[str, list[Run]]:
+    """Each side's runs. The first has an empty cache."""
     paths = [str(packages), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(paths),
@@ -138,22 +152,23 @@ def measure(job: str, rounds: int, packages: Path, root: Path) -> tuple[float, f
         export = [sys.executable, HERE / "detectors.py", "--packages", packages, "--export", "yolo"]
         subprocess.run([*export, "--models", root], env=environment, check=True)
     write, count = JOBS[job]
-    times: dict[str, list[float]] = {side: [] for side in SIDES}
+    runs: dict[str, list[Run]] = {side: [] for side in SIDES}
     for turn in range(rounds + 1):
         (folder := root / f"{job} {turn}").mkdir()
-        rng, answers = random.Random(f"{job} {turn}"), {}
+        rng = random.Random(f"{job} {turn}")
         for index in range(count):
             write(folder / f"{index:03}", rng, packages)
         for side in list(SIDES)[:: 1 if turn % 2 else -1]:
-            seconds, answers[side] = run(side, job, folder, environment)
-            times[side].append(seconds)
+            runs[side].append(run(side, job, folder, environment))
+        answers = {side: each[-1].answers for side, each in runs.items()}
         if not any(answers["onnxruntime"]):
             sys.exit(f"{job} found nothing in its inputs, so there is nothing to compare")
         for ours, theirs in zip(answers["cenote"], answers["onnxruntime"], strict=True):
             if not is_alike(ours, theirs):
                 sys.exit(f"{job} answers {ours} on cenote, and {theirs} on ONNX Runtime")
-    theirs, ours = (statistics.median(seconds[1:]) for seconds in times.values())
-    return theirs, ours, times["cenote"][0]
+    if all(each.imported_ops for each in runs["cenote"]):
+        sys.exit(f"{job} plans, or runs ops on NumPy, in every round")
+    return runs
 
 
 def main() -> None:
@@ -169,15 +184,16 @@ def main() -> None:
     rows, ratios = [], []
     with tempfile.TemporaryDirectory() as root:
         for job in options.names or JOBS:
-            theirs, ours, cold = measure(
-                job, options.rounds, options.packages.resolve(), Path(root)
-            )
+            runs = measure(job, options.rounds, options.packages.resolve(), Path(root))
+            theirs, ours = (statistics.median(x.seconds for x in runs[side][1:]) for side in SIDES)
             ratios.append(theirs / ours)
-            figures = [f"{seconds:.2f}" for seconds in (theirs, ours, cold)]
-            rows.append([job, str(JOBS[job][1]), *figures, f"{ratios[-1]:.2f}×"])
+            first, *later = runs["cenote"]
+            figures = [f"{seconds:.2f}" for seconds in (theirs, ours, first.seconds)]
+            planned = f"{sum(each.imported_ops for each in later)} of {len(later)}"
+            rows.append([job, str(JOBS[job][1]), *figures, planned, f"{ratios[-1]:.2f}×"])
     print(describe_machine("onnxruntime"), end="\n\n")
-    header = ["application", "inputs", "ONNX Runtime, s", "cenote, s", "first run, s", "speed-up"]
-    print(format_table(header, rows))
+    header = ["application", "inputs", "ONNX Runtime, s", "cenote, s", "first run, s"]
+    print(format_table([*header, "rounds that planned", "speed-up"], rows))
     print(f"\ngeometric mean {math.prod(ratios) ** (1 / len(ratios)):.2f}×")
 
 

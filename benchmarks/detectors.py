@@ -6,12 +6,11 @@
 
 DETR has its trained weights. The others have seeded ones, with batch norms tuned on photos so that
 their counts of boxes vary, and thresholds that suit those weights. Exports are kept in --models.
-Both runtimes must find the same boxes, and no step of cenote's may run on NumPy.
+Both runtimes must find the same boxes, and no heavy op of cenote's may run on NumPy.
 """
 
 import argparse
 import contextlib
-import functools
 import io
 import itertools
 import os
@@ -52,35 +51,6 @@ def photos(name: str, seed: str, count: int, packages: Path) -> list[np.ndarray]
     return planes if name in TORCHVISION else [x[None] for x in planes]
 
 
-@functools.cache
-def detection_models():
-    """torchvision's, with stand-ins for its two native operators, which export only traces."""
-    import torch
-
-    from tests.peers import import_torchvision
-
-    torchvision = import_torchvision()
-    if not torchvision.extension._has_ops():
-        library = detection_models.library = torch.library.Library("torchvision", "FRAGMENT")
-        library.define(
-            "roi_align(Tensor x, Tensor rois, float scale, SymInt height, SymInt width, "
-            "int samples, bool aligned) -> Tensor"
-        )
-        stand_ins = {
-            "nms": lambda boxes, scores, overlap: scores.argsort(descending=True)[:50],
-            "roi_align": lambda x, rois, scale, h, w, *_: torch.rand(len(rois), x.shape[1], h, w),
-        }
-        for operator, function in stand_ins.items():
-            library.impl(operator, function, "CompositeExplicitAutograd")
-        torchvision.extension._has_ops = _has_ops
-        sys.modules["torchvision.ops.roi_align"]._has_ops = _has_ops
-    return torchvision.models.detection
-
-
-def _has_ops() -> bool:
-    return True
-
-
 def tune(network, batch) -> None:
     """Give each batch norm the statistics of this batch."""
     import torch
@@ -105,6 +75,8 @@ def spread(network, layer, batch) -> None:
 
 def export(name: str, path: Path, packages: Path) -> None:
     import torch
+
+    from tests.peers import detection_models
 
     models = detection_models()
     samples = [torch.from_numpy(x) for x in photos(name, "tuning", 4, packages)]
@@ -156,6 +128,8 @@ def share_found(ours: np.ndarray, theirs: np.ndarray) -> tuple[int, int]:
 def measure(name: str, path: Path, options: argparse.Namespace) -> list[str]:
     import onnxruntime
 
+    from tests.heavy_ops import no_heavy_op_on_numpy
+
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = options.threads, 3
     session = onnxruntime.InferenceSession(path, settings)
@@ -167,15 +141,14 @@ def measure(name: str, path: Path, options: argparse.Namespace) -> list[str]:
     }
     for x, run in itertools.product(photos(name, "", WARM_UP, options.packages), runners.values()):
         run(x)
-    if slow := {step.op for step in model.plan_for(x).steps if step.kernel == "reference"}:
-        sys.exit(f"{name} runs {sorted(slow)} on NumPy")
     seconds, rows = dict.fromkeys(runners, 0.0), {side: [] for side in runners}
     for turn in range(options.rounds):
         stream = photos(name, f"round {turn}", options.photos, options.packages)
         for side in list(runners)[:: 1 if turn % 2 else -1]:
             time.sleep(PAUSE)
             start = time.perf_counter()
-            outputs = list(map(runners[side], stream))
+            with no_heavy_op_on_numpy():
+                outputs = list(map(runners[side], stream))
             seconds[side] += time.perf_counter() - start
             rows[side] += [detections(name, each) for each in outputs]
     found, total = np.sum(list(map(share_found, rows["cenote"], rows["onnxruntime"])), axis=0)

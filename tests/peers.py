@@ -30,3 +30,28 @@ def import_torchvision():
         del sys.modules[name]
     _placeholder_operators()
     return importlib.import_module("torchvision")
+
+
+@functools.cache
+def detection_models():
+    """torchvision's detectors, with stand-ins for two operators, which export only traces."""
+    torchvision = import_torchvision()
+    if not torchvision.extension._has_ops():
+        library = detection_models.library = torch.library.Library("torchvision", "FRAGMENT")
+        library.define(
+            "roi_align(Tensor x, Tensor rois, float scale, SymInt height, SymInt width, "
+            "int samples, bool aligned) -> Tensor"
+        )
+        stand_ins = {
+            "nms": lambda boxes, scores, overlap: scores.argsort(descending=True)[:50],
+            "roi_align": lambda x, rois, scale, h, w, *_: torch.rand(len(rois), x.shape[1], h, w),
+        }
+        for operator, function in stand_ins.items():
+            library.impl(operator, function, "CompositeExplicitAutograd")
+        torchvision.extension._has_ops = _has_ops
+        sys.modules["torchvision.ops.roi_align"]._has_ops = _has_ops
+    return torchvision.models.detection
+
+
+def _has_ops() -> bool:
+    return True

@@ -22,29 +22,36 @@ assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
 try:
     onnxruntime.InferenceSession("absent.onnx")
 except NoSuchFile:
-    session = onnxruntime.InferenceSession(sys.argv[1])
-    outputs = session.get_outputs()[0].name, session.get_modelmeta().graph_name
-    print(*outputs, session.run(None, {"x": [0, 5, 0, 7]})[0].tolist(), "onnx" in sys.modules)
+    counting = onnxruntime.InferenceSession(sys.argv[1])
+    batched = onnxruntime.InferenceSession(open(sys.argv[2], "rb").read())
+    x = list(map(int, sys.argv[3]))
+    print(counting.get_outputs()[0].name, counting.get_modelmeta().graph_name)
+    print(counting.run(None, {"x": x})[0].tolist(), batched.run(None, {"x": x})[0].tolist())
+    print(sum(name in sys.modules for name in ("onnx", "llvmlite.binding", "cenote.passes")))
 """
-MODEL = """g (float[4] x) => (int64[1,N] y) { at = NonZero(x) y = Add(at, at) }"""
+COUNTING = "g (float[M] x) => (int64[1,N] y) { at = NonZero(x) y = Add(at, at) }"
+BATCHED = "g (int64[N] x) => (int64[N] y) { y = Neg(x) }"
 
 
 def python(*arguments, **options):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
 
 
-def test_a_script_runs_switched_and_its_second_start_needs_no_onnx(tmp_path):
+def test_a_script_runs_switched_and_its_second_start_compiles_nothing_for_new_sizes(tmp_path):
     (tmp_path / "main.py").write_text(APPLICATION)
     (tmp_path / "beside.py").write_text("")
     (tmp_path / "onnxruntime.py").write_text("raise ImportError('not installed')")
-    onnx.save(model_of(MODEL), tmp_path / "net.onnx")
+    files = [tmp_path / name for name in ("main.py", "counting.onnx", "batched.onnx")]
+    for text, path in zip((COUNTING, BATCHED), files[1:], strict=True):
+        onnx.save(model_of(text), path)
     environment = os.environ | {"CENOTE_CACHE_DIR": str(tmp_path / "cache")}
     environment.pop("CENOTE_PLAN_CACHE_MB", None)
-    for imports_onnx in (True, False):
-        done = python(
-            "-m", "cenote.onnxruntime", tmp_path / "main.py", tmp_path / "net.onnx", env=environment
-        )
-        assert done.stdout == f"y g [[2, 6]] {imports_onnx}\n", done.stderr
+    for digits, lines in {
+        "0507": ["y g", "[[2, 6]] [0, -5, 0, -7]", "3"],
+        "00300": ["y g", "[[4]] [0, 0, -3, 0, 0]", "0"],
+    }.items():
+        done = python("-m", "cenote.onnxruntime", *files, digits, env=environment)
+        assert done.stdout.splitlines() == lines, done.stderr
 
 
 @pytest.mark.parametrize(

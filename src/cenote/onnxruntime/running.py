@@ -22,7 +22,9 @@ from cenote.runtime.stages import checkpoint
 class Runner:
     def __init__(self, file: Path | bytes, threads: int) -> None:
         self.model = load(file, threads=threads)
-        source: Any = planner_of(self.model).source
+        planner = planner_of(self.model)
+        planner.plans_ahead = True  # an application's batch is however many files it was given
+        source: Any = planner.source
         self._source = source
         self.details: Details = source.details
         self._inputs = self.model.inputs

@@ -47,6 +47,8 @@ class Planner:
         self.why_fixed = ""  # for whoever gives a size that an input does not take
         # Counts of boxes jump about, so one plan must serve them all, and none earns its own.
         self.has_counts = False
+        # Whether a first batch also leaves a plan for other batches, which later processes bring.
+        self.plans_ahead = False
         self.weights: WeightStore = weakref.WeakValueDictionary()
         self.plans: Lru[Key, Runnable] = Lru(MAX_PLANS)
         fingerprint = getattr(source, "fingerprint", None) if device == "cpu" else None
@@ -136,6 +138,8 @@ class Planner:
         is_usual = example is not None and (tuple(example) == key[0] or not has_others)
         if self.device == "cpu" and not is_usual and (program := self._families.program(key)):
             return program if self.has_counts else _Borrowed(weakref.ref(self), key, program)
+        if is_usual and self.plans_ahead and self._store:
+            self._families.program(key)
         return self._compile(key)
 
     @cached_property

@@ -3,15 +3,19 @@
 import _thread
 import pickle
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import cenote
+import cenote.onnx_backend
 from cenote.frontends.onnx import read
 from cenote.runtime.model import Model
+from cenote.runtime.planner import Planner
 from cenote.runtime.steps import Stage
 from tests.frontends.onnx.building import assert_same, model_of, noise, run_in_peer
+from tests.heavy_ops import no_heavy_op_on_numpy
 
 
 def ints(*values):
@@ -73,7 +77,7 @@ def detector(classes):
             else_branch = b () => (int64[N] chosen) {{
                 boxed = Unsqueeze(all_box, zero)
                 scored = Unsqueeze(all_score, both)
-                table = NonMaxSuppression(boxed, scored, four, overlap)
+                table = NonMaxSuppression(boxed, scored, limit, overlap)
                 chosen = Gather<axis = 1>(table, two)
             }}>
         found = Gather(all_box, keep)
@@ -85,6 +89,7 @@ def detector(classes):
         "one": ints(1),
         "four": ints(4),
         "most": ints(5),
+        "limit": ints(20),
         "both": ints(0, 1),
     }
     scalars = {"nought": np.array(0), "two": np.array(2), "least": np.array(2, "f4")}
@@ -108,11 +113,30 @@ def test_like_stages_share_one_network():
     assert len(set(many)) == len(set(few))
 
 
-def test_nothing_that_computes_runs_on_numpy():
+def test_a_new_count_plans_nothing():
+    model = Model(read(proto := detector(6)))
+    for photo in PHOTOS:
+        model(*photo)
+    photos = [noise(1, 3, 8, 8, seed=seed) * (0.8 + seed / 10) for seed in range(30)]
+    with mock.patch.object(Planner, "graph", side_effect=AssertionError("it plans")):
+        results = list(map(model, photos))
+    assert len({len(boxes) for boxes, _, _ in results}) > 5
+    for photo, result in zip(photos, results, strict=True):
+        assert_same(result, run_in_peer(proto, photo))
+
+
+def test_the_guard_sees_numpy_and_the_backend_needs_none():
+    proto = detector(1)
+    with no_heavy_op_on_numpy():
+        cenote.onnx_backend.prepare(proto).run(PHOTOS[1])
+        with pytest.raises(AssertionError, match="conv runs on NumPy"):
+            cenote.onnx_backend.prepare(proto, "REFERENCE").run(PHOTOS[1])
+
+
+def test_a_plan_shows_the_stages():
     plan = Model(read(detector(6))).plan_for(*PHOTOS[1])
     kernels = {step.op.partition("[")[0].split()[0]: step.kernel for step in plan.steps}
     assert {"conv", "non_zero", "top_k", "non_max_suppression"} <= kernels.keys()
-    assert "reference" not in [step.kernel for step in plan.steps]
     assert [step.stage for step in plan.steps if step.op.startswith("conv")] == [1]
     assert len(plan.profile(*PHOTOS[2], repeat=1).seconds) == len(plan.steps)
 
@@ -125,9 +149,8 @@ def test_what_comes_before_a_needed_value_runs_compiled():
         y = Slice(flat, zero, best, one)
     }"""
     photos = [(noise(1, 3, side, 6),) for side in (4, 5, 7)]
-    model = agree(model_of(text, w=noise(2, 3, 3, 3), zero=ints(0), one=ints(1)), *photos)
-    (conv,) = [step for step in model.plan_for(*photos[0]).steps if step.op.startswith("conv")]
-    assert conv.kernel != "reference"
+    with no_heavy_op_on_numpy():
+        agree(model_of(text, w=noise(2, 3, 3, 3), zero=ints(0), one=ints(1)), *photos)
 
 
 def test_shapes_alone_need_no_stage():

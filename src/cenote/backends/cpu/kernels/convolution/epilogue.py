@@ -14,7 +14,7 @@ from cenote.backends.cpu.kernels.expressions import cost, emit_formula
 from cenote.backends.cpu.lowering import Lowering
 from cenote.graph import Node, Value
 from cenote.ops.fused import Formula, parts_of
-from cenote.sizes import length_of
+from cenote.sizes import length_of, matches
 from cenote.spec import INT64, Shape
 
 Reach = Literal["scalar", "channel", "pixel"]
@@ -176,4 +176,4 @@ class Output(NamedTuple):
 def _reach(operand: Value) -> Reach:
     if operand.spec.size == 1:
         return "scalar"
-    return "channel" if operand.spec.size == operand.shape[-1] else "pixel"
+    return "channel" if matches(operand.spec.size, operand.shape[-1]) else "pixel"
