@@ -52,6 +52,14 @@ def test_one_model_takes_many_sizes(net):
         assert_same(model(noise(*shape)), run_in_peer(net, noise(*shape)))
 
 
+@pytest.mark.parametrize("body", ["Reshape(x, shape)", "Gather(x, rows)"])
+def test_a_file_that_no_batch_of_one_fits_loads_and_runs(body, tmp_path):
+    text = f"g (float[N,2] x) => (float[] y) {{ y = {body} }}"
+    model, x = model_of(text, shape=np.array([-1, 8, 4]), rows=np.array([3, 5])), noise(16, 2)
+    onnx.save(model, tmp_path / "net.onnx")
+    assert_same([cenote.load(tmp_path / "net.onnx")(x)], run_in_peer(model, x))
+
+
 def test_graphs_share_their_weights(net):
     source = read(net)
     graphs = [source.graph([Spec.of(noise(1, 3, n, n))]) for n in (8, 12)]
