@@ -24,6 +24,7 @@ def test_a_saved_model_holds_its_labels_and_preprocessing(model, tmp_path):
         "std": "[0.25]",
         "input_size": "[8, 6]",
         "crop_pct": "1.0",
+        "sample_shapes": "input=1,8,8,3",
     }
     (guesses,) = Classifier(read_source(tmp_path / "a.onnx", "pretrained")).classify(
         [SAMPLE_PHOTO], 2
@@ -46,3 +47,11 @@ def test_wrong_descriptions_are_refused(model, tmp_path, options, message):
     with pytest.raises(cenote.ArgumentError, match=message):
         model.save(tmp_path / "model.onnx", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_with_free_sides_takes_photos_at_its_examples_size(tmp_path):
+    shape = (1, 12, 10, 3)
+    model = cenote.compile(lambda x: x.mean((1, 2)), np.zeros(shape, "f4"), "reference")
+    model.save(tmp_path / "net.onnx")
+    loaded = cenote.load(tmp_path / "net.onnx", "reference")
+    assert cenote.zoo.preprocess(SAMPLE_PHOTO, loaded).shape == shape

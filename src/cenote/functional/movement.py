@@ -7,7 +7,7 @@ from typing import Any, Literal
 from cenote.errors import ArgumentError
 from cenote.functional.layouts import is_channels_first
 from cenote.ops.movement import Concat, Pad, Transpose
-from cenote.ops.resize import Mode, Resize
+from cenote.ops.resize import Mode, Resize, scaled_size
 from cenote.sizes import least
 from cenote.spec import is_float
 from cenote.tensor.arguments import resolve_axis
@@ -120,7 +120,7 @@ def upsample(
     else:
         given = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * len(axes)
         scales = [real(scale, "upsample: scale_factor", 0, below=True) for scale in given]
-        lengths = [math.floor(x.shape[i] * scale) for i, scale in zip(axes, scales, strict=False)]
+        lengths = [scaled_size(x.shape[i], scale) for i, scale in zip(axes, scales, strict=False)]
         if len(scales) != len(axes) or least(*lengths) < 1:
             raise ArgumentError(
                 f"upsample: {scale_factor=} does not fit an input of shape {x.shape}; "

@@ -17,7 +17,7 @@ import numpy as np
 from cenote.ops import arithmetic, logic, movement, reduction
 from cenote.ops.base import Op
 from cenote.ops.indexing import Gather
-from cenote.sizes import is_free, least, most, single
+from cenote.sizes import fits, is_free, least, most, single
 from cenote.spec import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType, Shape, Spec
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def as_dtype(number: Any, dtype: DType) -> Any:
     if dtype.kind == "f":
         return single(number) if dtype == FLOAT32 else number * 1.0
     whole = math.trunc(number)
-    if not np.iinfo(dtype).min <= whole <= np.iinfo(dtype).max:
+    if not fits(whole, np.iinfo(dtype).min, np.iinfo(dtype).max):
         raise OverflowError
     return whole
 

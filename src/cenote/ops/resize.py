@@ -37,6 +37,11 @@ NEAR_TIE = 1e-6
 _TEMPORARIES = 8
 
 
+def scaled_size(size: int, scale: float) -> int:
+    """What PyTorch's `interpolate` makes of a size. A whole factor keeps to integer arithmetic."""
+    return size * int(scale) if scale % 1 == 0 else math.floor(size * scale)
+
+
 class Table(NamedTuple):
     """Along `axis`, `y[i] = sum(weights[i, t] * x[indices[i, t]] for t in taps)`.
 

@@ -6,13 +6,13 @@ import difflib
 import fnmatch
 import numbers
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.frontends.onnx import OnnxSource
 from cenote.frontends.onnx.export import export_open
-from cenote.graph import Constant, Graph, Port, Source
+from cenote.graph import Constant, Graph, Source
 from cenote.quant.network import Key, Network
 from cenote.quant.placement import is_layer
 from cenote.quant.ranges import METHODS
@@ -83,13 +83,13 @@ def quantize(
             recipe, drop = search.within(max_drop, excluded, counted)
             notes.append(f"for max_drop, {drop:.1f}% of {len(counted)} samples' top classes change")
         announce("checking the result")
-        source = _as_onnx(_Translation(network, recipe, metadata or {}), calibration + held_out)
+        translation = _Translation(network, recipe, metadata or {})
+        source, fixed = _as_onnx(translation, calibration + held_out)
         judges = held_out or calibration
         layers = describe_layers(network, recipe, judges.partition(LAYER_SAMPLES)[0])
         small = QuantizedModel(source, model.device, own_threads(model), model.precision)
         fidelity = Fidelity.of((outputs_of(model, x), outputs_of(small, x)) for x in judges)
         first = next(iter(judges))
-    fixed = tuple(_fixed_sizes(model.inputs, source.inputs))
     planner_of(small).why_fixed = "; ".join(fixed)
     small.report = Report(
         layers=layers,
@@ -170,31 +170,18 @@ class _Translation:
         return self._recipe.graph(self._network.graph(tuple(specs)))
 
 
-def _as_onnx(translation: _Translation, samples: Samples) -> OnnxSource:
+def _as_onnx(translation: _Translation, samples: Samples) -> tuple[OnnxSource, list[str]]:
     """The model is its file from the start, so saving and loading cannot change it."""
-    ports = zip(translation.inputs, samples.specs, strict=True)
-    shapes = (f"{port.name}={','.join(map(str, x.shape))}" for port, x in ports if x.ndim)
-    translation.metadata["sample_shapes"] = "\n".join(shapes)  # for `cenote inspect` and `bench`
-    proto, arrays = export_open(translation, samples.specs)
+    proto, arrays, reasons = export_open(translation, samples.specs)
     source = OnnxSource(proto.SerializeToString(), arrays)
+    fixed = [f"in int8, {reason}" for reason in reasons]
     for group in samples.by_shape():
         if not all(port._fits(x.shape) for port, x in zip(source.inputs, group.specs, strict=True)):
+            why = "; ".join(fixed) or "the network fixes it"
             raise UnsupportedError(
-                "quantize: the samples differ in size, but "
-                f"{'; '.join(_fixed_sizes(translation.inputs, source.inputs))}; "
-                "use samples of one size"
+                f"quantize: the samples differ in size, but {why}; use samples of one size"
             )
-    return source
-
-
-def _fixed_sizes(before: Sequence[Port], after: Sequence[Port]) -> Iterator[str]:
-    for old, new in zip(before, after, strict=True):
-        for axis, (was, size) in enumerate(zip(old.shape or (), new.shape or (), strict=False)):
-            if isinstance(was, str) and isinstance(size, int):
-                yield (
-                    f"axis {axis} of {new.name!r} is fixed at {size} in int8, since the model's "
-                    "layers or padding change with it"
-                )
+    return source, fixed
 
 
 def _size(source: Source, graph: Graph) -> int:

@@ -18,10 +18,12 @@ from cenote.passes import simplify
 from cenote.passes.integers import to_integers
 from cenote.quant.samples import Samples, Specs
 from cenote.runtime.model import Model, planner_of
+from cenote.sizes import any_free
 from cenote.spec import Array
 
 # Which of these a graph needs depends on its sizes, so their results go by their operands' keys.
 VIEWS = (Reshape, Transpose)
+_SIZES = "sizes"
 
 
 class Key(NamedTuple):
@@ -36,13 +38,19 @@ def keys_of(graph: Graph) -> dict[Value, Key]:
     keys: dict[Value, Key] = {x: Key(x.name, "input", 0) for x in graph.inputs}
     seen = Counter[tuple[str, str]]()
     for node in graph.nodes:
+        # How much of what follows from sizes alone is folded depends on whether they are free.
+        kind = node.op.name if any(keys[x].op != _SIZES for x in variables(node)) else _SIZES
         for y in node.outputs:
             if isinstance(node.op, VIEWS) and node.inputs[0] in keys:
                 keys[y] = keys[node.inputs[0]]
             else:
-                seen[node.name, node.op.name] += 1
-                keys[y] = Key(node.name, node.op.name, seen[node.name, node.op.name])
+                seen[node.name, kind] += 1
+                keys[y] = Key(node.name, kind, seen[node.name, kind])
     return keys
+
+
+def _of_data(keys: dict[Value, Key]) -> set[Key]:
+    return {key for key in keys.values() if key.op != _SIZES}
 
 
 def variables(node: Node) -> list[Value]:
@@ -93,8 +101,9 @@ class Network:
         return simplify(graph, lambda node: not isinstance(node.op, BatchNorm))
 
     def graph(self, specs: Specs) -> Graph:
-        graph = self._simplified(specs)
-        if set(keys_of(graph).values()) != set(self.keys.values()):
+        is_free = any(any_free(x.shape) for x in specs)
+        graph = self._simplify(specs) if is_free else self._simplified(specs)
+        if _of_data(keys_of(graph)) != _of_data(self.keys):
             given, known = (", ".join(str(x.spec) for x in g.inputs) for g in (graph, self.base))
             raise UnsupportedError(
                 f"quantize: the model has other layers for {given} than for {known}; "

@@ -51,6 +51,24 @@ def matches(a: int, b: int) -> bool:
     return hint(a) == hint(b) and a == b
 
 
+def bounds(number: Any) -> tuple[float, float]:
+    """The least and the most that it can be, as far as is known without a new condition."""
+    return number.record.bounds(number) if type(number) is Size else (number, number)
+
+
+def plainest(number: int) -> int:
+    """The plain number if it can be no other, and else as it is."""
+    low, high = bounds(number)
+    return int(low) if low == high else number
+
+
+def fits(number: Any, low: int, high: int) -> bool:
+    """`low <= number <= high`, where those are the limits of a dtype."""
+    if type(number) is Size:
+        return number.record.fits(number, low, high)
+    return bool(low <= number <= high)
+
+
 def _pairwise(name: str, plain: Any, numbers: tuple[Any, ...]) -> Any:
     free = [n for n in numbers if type(n) is Size and n.record.is_open]
     if not free:
@@ -66,6 +84,15 @@ def least(*numbers: int) -> int:
 
 def most(*numbers: int) -> int:
     return _pairwise("most", max, numbers)  # type: ignore[no-any-return]
+
+
+def clamped_parts(number: Any) -> list[int]:
+    """If it is a result of `least` or `most`, all that went into that."""
+    if type(number) is not Size:
+        return []
+    kind, operands, _ = number.record.atoms[number.terms[0][0][0]]
+    parts = operands if kind in ("min", "max") else ()
+    return [*parts, *(inner for part in parts for inner in clamped_parts(part))]
 
 
 def single(number: Any) -> Any:

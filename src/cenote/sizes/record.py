@@ -96,9 +96,9 @@ class Record:
                 sizes[axis] = self._named[name, size.value] = same if same == size else size
         return tuple(sizes)
 
-    def _free(self, name: str, value: int, low: int) -> Any:
+    def _free(self, name: str, value: int, low: int, high: int = MOST_FREE) -> Any:
         size = self._whole("input", (name, len(self.free)), value, -math.inf, math.inf)
-        self._known[size.terms] = self.required[size.terms] = Bounds(low, MOST_FREE)
+        self._known[size.terms] = self.required[size.terms] = Bounds(low, high)
         self.free.append(size)
         return size
 
@@ -109,6 +109,10 @@ class Record:
     def keep_within(self, size: Any, factor: int) -> None:
         if type(size) is Size:
             self._require(size, size.value // factor, size.value * factor)
+
+    def fits(self, size: Any, low: int, high: int) -> bool:
+        """Whether a size is among the whole numbers that some dtype holds."""
+        return bool(low <= size <= high)
 
     def is_fixed(self, size: Any) -> bool:
         low, high = self.bounds(size)
@@ -290,13 +294,13 @@ class Record:
         return a - a // b * b
 
     def floor(self, real: Real) -> Any:
-        if (size := self._unrounded(real)) is not None and -(2**53) < size < 2**53:
+        if (size := self._unrounded(real)) is not None and self.fits(size, -(2**53), 2**53):
             return size
         return self._whole("floor", (real,), math.floor(real.value), -math.inf, math.inf)
 
     def single(self, number: Any) -> Real:
         real: Real = self._float(number)
-        if (size := self._unrounded(real)) is not None and -(2**24) <= size <= 2**24:
+        if (size := self._unrounded(real)) is not None and self.fits(size, -(2**24), 2**24):
             return real
         return self._real("single", (real,), float(np.float32(real.value)))
 

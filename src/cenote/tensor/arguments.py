@@ -1,5 +1,6 @@
 """From NumPy-style axes, shapes and mixed operands to what ops take."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -7,10 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cenote.errors import ArgumentError
+from cenote.ops.free import LITERAL_DTYPES, as_dtype
 from cenote.ops.logic import Cast
-from cenote.sizes import as_index, pinned
+from cenote.sizes import as_index, hint, is_free, pinned
 from cenote.spec import ALL_DTYPES, BOOL, FLOAT32, INT64, DType, Shape, is_float
 from cenote.tensor.dispatch import apply, as_operand
+from cenote.tensor.modes import tracer
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -69,7 +72,7 @@ def resolve_dtype(dtype: Any, name: str) -> DType:
 
 def promote(*operands: Any, floats: bool = False) -> list[Any]:
     """The operands in one dtype. Python's numbers and lists, and integers, never widen a float."""
-    values = [x.item() if isinstance(x, np.generic) else pinned(x) for x in operands]
+    values = [x.item() if isinstance(x, np.generic) else hint(x) for x in operands]
     values = [x if type(x) in _NUMBERS else as_operand(x, "operand") for x in values]
     pairs = zip(values, operands, strict=True)
     dtypes = [
@@ -84,7 +87,16 @@ def promote(*operands: Any, floats: bool = False) -> list[Any]:
     else:
         common = np.result_type(BOOL, *dtypes)
         common = INT64 if common.kind == "b" and int in map(type, values) else common
-    return [_converted(x, common) for x in values]
+    pairs = zip(values, operands, strict=True)
+    return [_free(given, common) if is_free(given) else _converted(x, common) for x, given in pairs]
+
+
+def _free(number: Any, dtype: DType) -> Any:
+    """While tracing, a size stays free as an operand too."""
+    if (active := tracer.get()) and dtype in LITERAL_DTYPES:
+        with contextlib.suppress(OverflowError):
+            return active.number(as_dtype(number, dtype), dtype)
+    return _converted(pinned(number), dtype)
 
 
 def _converted(x: Any, dtype: DType) -> Any:

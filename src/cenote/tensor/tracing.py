@@ -14,10 +14,11 @@ import numpy as np
 
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.graph import Constant, Graph, Input, Value, fold, named
+from cenote.graph.values import literal
 from cenote.ops import Op
 from cenote.ops.movement import Reshape
 from cenote.sizes import any_free
-from cenote.spec import Array, Spec
+from cenote.spec import Array, DType, Spec
 from cenote.tensor import modes
 from cenote.tensor.dispatch import as_operand
 from cenote.tensor.spellings import Size
@@ -160,6 +161,9 @@ class Tracer:
         """Run a layer, naming its nodes by its path."""
         with named(self._paths.get(id(layer), type(layer).__name__)):
             return forward()
+
+    def number(self, value: float, dtype: DType) -> Tensor:
+        return Traced(literal([value], Spec((), dtype)))
 
     def apply_all(self, op: Op, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         values = fold(op, [self._value_of(x) for x in inputs])

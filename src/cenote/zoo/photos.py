@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +28,13 @@ SAMPLE_PHOTO = _DATA / "cat.jpg"
 _USUAL_SIDE = 224
 
 
+def _example_sides(metadata: Mapping[str, str], channels_first: bool) -> tuple[int, ...]:
+    """Those that a file with free sides was compiled or calibrated at, if it says."""
+    sizes = re.fullmatch(r".*=\d+,(\d{1,4}),(\d{1,4}),(\d{1,4})", metadata.get("sample_shapes", ""))
+    sides = tuple(map(int, sizes.groups()[channels_first:][:2])) if sizes else ()
+    return sides if sides and all(sides) else (_USUAL_SIDE,) * 2
+
+
 class ImageInput:
     """How a model wants its photos, from the shape of its input and from its metadata."""
 
@@ -45,7 +54,8 @@ class ImageInput:
         self.batch = shape[0] if isinstance(shape[0], int) else None
         sides = shape[2:] if self.channels_first else shape[1:3]
         self.preprocessing = Preprocessing.from_metadata(model.metadata)
-        usual = zip(sides, self.preprocessing.input_size or (_USUAL_SIDE,) * 2, strict=True)
+        example = _example_sides(model.metadata, self.channels_first)
+        usual = zip(sides, self.preprocessing.input_size or example, strict=True)
         self.height, self.width = (side if isinstance(side, int) else n for side, n in usual)
         self.dtype = port.dtype
 

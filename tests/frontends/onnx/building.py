@@ -23,9 +23,11 @@ def noise(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
-def run_in_peer(model, *inputs):
-    """`model` is a path or a `ModelProto`."""
+def run_in_peer(model, *inputs, fusing=True):
+    """`model` is a path or a `ModelProto`. Its fused integer ops round ties their own way."""
     options = onnxruntime.SessionOptions()
+    if not fusing:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     data = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])

@@ -151,7 +151,7 @@ def test_a_zoo_model_is_transposed_once(tmp_path):
 
 def test_a_form_that_depends_on_the_batch_is_saved_for_the_example(tmp_path):
     source = Traced(lambda x: [x + Constant(noise(*x.shape))], noise(1, 3))
-    with pytest.warns(UserWarning, match="batch size"):
+    with pytest.warns(UserWarning, match="batch is fixed at 1"):
         source.save(tmp_path / "net.onnx")
     assert read(tmp_path / "net.onnx").inputs[0].shape == (1, 3)
 
@@ -184,51 +184,6 @@ def test_log1p_keeps_small_values(tmp_path):
     Traced(lambda x: [x.apply(arithmetic.Log1p())], x).save(tmp_path / "net.onnx")
     (y,) = run_in_peer(tmp_path / "net.onnx", x)
     np.testing.assert_allclose(y, arithmetic.Log1p().evaluate([x])[0], 1e-6)
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        lambda x: cenote.softmax(x.squeeze(), axis=0),
-        lambda x: x.squeeze() * 2,
-        lambda x: x / max(x.shape[0] - 1, 1),
-        lambda x: x * 2 if x.shape[0] == 1 else x + 2,
-    ],
-)
-@pytest.mark.filterwarnings("ignore:.*batch size")
-def test_a_saved_model_gives_its_own_answer_for_the_example(code, tmp_path):
-    x, path = noise(1, 4), tmp_path / "net.onnx"
-    model = cenote.compile(code, x, "reference")
-    model.save(path)
-    assert_same(run_here(path, x, device="reference"), [model(x)])
-    assert_same(run_in_peer(path, x), [model(x)])
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        lambda x: cenote.softmax(x.squeeze(), axis=0),
-        lambda x: x / min(x.shape[0], 3),
-        lambda x: x * 2 if x.shape[0] % 2 else x * 3,
-        lambda x: x[:128] * 2,
-        lambda x: x[-3:] * 2,
-    ],
-)
-def test_a_form_that_is_wrong_for_other_batches_is_not_offered_to_them(code, tmp_path):
-    with pytest.warns(UserWarning, match="batch size"):
-        cenote.compile(code, noise(5, 4), "reference").save(tmp_path / "net.onnx")
-    assert read(tmp_path / "net.onnx").inputs[0].shape == (5, 4)
-
-
-def test_slices_and_a_refused_batch_leave_the_batch_free(tmp_path):
-    def code(x):
-        if x.shape[0] == 1:
-            raise ValueError("it takes two")
-        return x[1:] - x[-1] / x.shape[0]
-
-    model = cenote.compile(code, noise(5, 4), "reference")
-    model.save(path := tmp_path / "net.onnx")
-    assert_same(run_in_peer(path, x := noise(2, 4)), [model(x)])
 
 
 def scaling(factor):

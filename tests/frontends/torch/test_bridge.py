@@ -46,7 +46,7 @@ def test_sizes_are_free_and_the_weights_are_as_they_were(tmp_path):
     expect(model, before, 1, 3, 8, 8)
     expect(pickle.loads(pickle.dumps(model)), before, 3, 3, 13, 10)
     model.save(tmp_path / "model.onnx")
-    expect(cenote.load(tmp_path / "model.onnx"), before, 2, 3, 8, 8)
+    expect(cenote.load(tmp_path / "model.onnx"), before, 2, 3, 11, 8)
 
 
 def test_sizes_that_the_module_fixes_are_declared_so():

@@ -10,8 +10,9 @@ from torch._decomp import core_aten_decompositions
 from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
-from cenote.frontends.torch.converters.windows import UPSAMPLINGS, scaled_size
+from cenote.frontends.torch.converters.windows import UPSAMPLINGS
 from cenote.frontends.torch.reading import converter_name
+from cenote.ops.resize import scaled_size
 
 aten = torch.ops.aten
 

@@ -112,9 +112,11 @@ class Tracer:
                 "its weights have been replaced since; call from_torch again"
             )
         with evaluating(self._flat):
-            traces = self._with_free_sizes(shapes)
+            inputs = self._inputs(shapes)
+            call(self._flat, inputs, "the module fails on the input", "pass sizes that it takes")
+            traces = self._with_free_sizes(shapes) if all(map(all, shapes)) else []
             if not traces or not traces[0].serves(shapes):
-                traces.append(self._with_fixed_sizes(self._inputs(shapes)))
+                traces.append(self._with_fixed_sizes(inputs))
         return traces
 
     def _inputs(self, shapes: Sequence[Shape]) -> tuple[Any, ...]:
@@ -141,7 +143,6 @@ class Tracer:
             return []
 
     def _with_fixed_sizes(self, inputs: tuple[Any, ...]) -> Trace:
-        call(self._flat, inputs, "the module fails on the input", "pass sizes that it takes")
         try:
             exported = _export(self._flat, inputs)
         except Exception:  # as for TorchScript, and for code that reads a tensor's values

@@ -20,7 +20,7 @@ from cenote.ops import Term
 from cenote.ops.activation import Clip
 from cenote.ops.arithmetic import Round
 from cenote.ops.resize import Coordinates, Mode, Resize, Sampling, Tie
-from cenote.sizes import hint, is_free, most, single, surely
+from cenote.sizes import fits, hint, is_free, most, single, surely
 from cenote.spec import FLOAT32, FLOAT64, is_float
 
 _COORDINATES = tuple(name for name in get_args(Coordinates) if name != "pytorch_nearest")
@@ -31,12 +31,14 @@ def _by_scales(shape: Sequence[int], scales: Sequence[float]) -> list[Sampling]:
         len(scales) == len(shape) and all(0 < scale < math.inf for scale in scales),
         f"scales={scales} needs one positive number for each of {len(shape)} axes",
     )
-    return [Sampling(n, _scaled(n, scale), scale) for n, scale in zip(shape, scales, strict=True)]
+    return [
+        Sampling(n, scaled_length(n, scale), scale) for n, scale in zip(shape, scales, strict=True)
+    ]
 
 
-def _scaled(size: int, scale: float) -> int:
+def scaled_length(size: int, scale: float) -> int:
     """The product is rounded to float32 first, as in ONNX Runtime: 10 * 0.7f is then 7, not 6."""
-    if not is_free(scale) and scale == int(scale) and size * int(scale) <= 2**24:
+    if not is_free(scale) and scale == int(scale) and fits(size * int(scale), 0, 2**24):
         return size * int(scale)
     return math.floor(single(size * scale)) if hint(size * scale) < 2**63 else 2**63
 

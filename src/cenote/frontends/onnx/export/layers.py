@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cenote.frontends.onnx.converters.movement import sliced
 from cenote.frontends.onnx.converters.operands import channels_first, channels_last, transposed
 from cenote.frontends.onnx.export.codes import layer_input, stored
 from cenote.frontends.onnx.export.native import native
-from cenote.frontends.onnx.export.pooling import pool, window_attributes
+from cenote.frontends.onnx.export.pooling import pool
+from cenote.frontends.onnx.export.windows import padding_attributes, window_attributes
 from cenote.ops import Op, Term
 from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.linear import Linear
+from cenote.ops.movement import Pad
 from cenote.ops.normalization import BatchNorm
 from cenote.ops.pooling import PlaneOp
 from cenote.ops.sampling import RoiAlign
+from cenote.sizes import bounds, is_free, plainest, span
 from cenote.spec import FLOAT32, Spec
 from cenote.window import Axis
 
@@ -22,13 +26,32 @@ def _with_channels_first(op_type: str, y: Spec, x: Term, *others: Term, **option
     return channels_last(native(op_type, spec, layer_input(x), *map(stored, others), **options))
 
 
-def _conv_transpose(op: ConvTranspose, y: Spec, x: Term, weight: Term, *bias: Term) -> Term:
-    full = [Axis.transposed(a.length, a.kernel, a.stride, a.dilation).size for a in op.window]
-    trimmed = [size - a.before - a.size for size, a in zip(full, op.window, strict=True)]
-    window = [a._replace(after=max(n, 0)) for a, n in zip(op.window, trimmed, strict=True)]
-    options = window_attributes(window) | {"output_padding": tuple(max(-n, 0) for n in trimmed)}
+def _conv(op: Conv, y: Spec, x: Term, weight: Term, *bias: Term) -> Term:
+    if (options := padding_attributes(op.window)) is None:
+        x = x.apply(Pad(((0, 0), *((axis.before, axis.after) for axis in op.window), (0, 0))))
+        options = window_attributes([axis._replace(before=0, after=0) for axis in op.window])
     filters = channels_first(weight)
-    return _with_channels_first("ConvTranspose", y, x, filters, *bias, group=op.groups, **options)
+    return _with_channels_first("Conv", y, x, filters, *bias, **options, group=op.groups)
+
+
+def _conv_transpose(op: ConvTranspose, y: Spec, x: Term, weight: Term, *bias: Term) -> Term:
+    window, kept, extras = [], [], []
+    for axis in op.window:
+        full = Axis.transposed(axis.length, axis.kernel, axis.stride, axis.dilation).size
+        before, after = plainest(axis.before), plainest(full - axis.before - axis.size)
+        if is_free(before) or is_free(after):  # then all of it is computed, and some is cut off
+            extra = 0 if bounds(after)[0] >= 0 else axis.stride - 1
+            window.append(axis._replace(size=full + extra, before=0, after=0))
+            kept.append(span(before, before + axis.size))
+        else:
+            extra = max(-after, 0)
+            window.append(axis._replace(before=before, after=max(after, 0)))
+            kept.append(span(axis.size))
+        extras.append(extra)
+    options = window_attributes(window) | {"output_padding": tuple(extras), "group": op.groups}
+    whole = Spec((y.shape[0], *(axis.size for axis in window), y.shape[-1]), y.dtype)
+    x = _with_channels_first("ConvTranspose", whole, x, channels_first(weight), *bias, **options)
+    return sliced(x, dict(enumerate(kept, 1)))
 
 
 def _linear(y: Spec, x: Term, weight: Term, *bias: Term) -> Term:
@@ -53,9 +76,7 @@ def spell_layer(op: Op, specs: Sequence[Spec], inputs: Sequence[Term]) -> Sequen
     x, y = inputs[0], specs[0]
     match op:
         case Conv():
-            options = window_attributes(op.window) | {"group": op.groups}
-            operands = [channels_first(inputs[1]), *inputs[2:]]
-            return [_with_channels_first("Conv", y, x, *operands, **options)]
+            return [_conv(op, y, *inputs)]
         case ConvTranspose():
             return [_conv_transpose(op, y, *inputs)]
         case Linear():

@@ -6,6 +6,7 @@ from typing import Any
 
 from cenote.graph import apply_all
 from cenote.ops import Op, Term
+from cenote.sizes import pinned
 from cenote.spec import Spec
 
 # The first with Gelu and dilated AveragePool. ONNX Runtime has read both since 1.17.
@@ -24,6 +25,11 @@ class Native(Op):
         return self.specs
 
 
+def _plain(attribute: Any) -> Any:
+    """A file cannot compute an attribute."""
+    return tuple(map(pinned, attribute)) if isinstance(attribute, tuple) else pinned(attribute)
+
+
 def native_all(
     op_type: str,
     specs: Sequence[Spec],
@@ -31,7 +37,8 @@ def native_all(
     omitted: tuple[int, ...] = (),
     **attributes: Any,
 ) -> Sequence[Term]:
-    return apply_all(Native(op_type, tuple(attributes.items()), tuple(specs), omitted), *inputs)
+    plain = tuple((name, _plain(value)) for name, value in attributes.items())
+    return apply_all(Native(op_type, plain, tuple(specs), omitted), *inputs)
 
 
 def native(op_type: str, spec: Spec, *inputs: Term, **attributes: Any) -> Term:

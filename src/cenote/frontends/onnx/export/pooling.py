@@ -1,10 +1,12 @@
 """Every pooling op, exactly.
 
-ONNX's own ops serve only where all runtimes agree on them: explicit pads narrower than the
-kernel, and no rounding up. Any other window is gathered cell by cell and reduced.
+ONNX's own ops serve only where all runtimes agree on them: pads narrower than the kernel, and
+no rounding up. Any other window is gathered cell by cell and reduced.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +16,14 @@ import numpy as np
 from cenote.frontends.onnx.converters.operands import int64
 from cenote.frontends.onnx.export.codes import has_codes
 from cenote.frontends.onnx.export.native import native, native_all
+from cenote.frontends.onnx.export.tables import computed, is_all
+from cenote.frontends.onnx.export.windows import (
+    counts_of,
+    is_whole,
+    pads_of,
+    pooling_attributes,
+    positions_of,
+)
 from cenote.graph import Constant
 from cenote.ops import Term
 from cenote.ops.activation import Clip
@@ -34,30 +44,14 @@ from cenote.ops.pooling import (
     SumPool,
 )
 from cenote.ops.reduction import Max, Min, Reduction, Sum, extreme
+from cenote.sizes import most, span, surely
 from cenote.spec import FLOAT32, FLOAT64, INT64, Spec, is_float
-from cenote.window import Axis, plane_taps
+from cenote.window import plane_taps
 
 
-def window_attributes(window: Sequence[Axis]) -> dict[str, Any]:
-    return {
-        "kernel_shape": tuple(axis.kernel for axis in window),
-        "strides": tuple(axis.stride for axis in window),
-        "dilations": tuple(axis.dilation for axis in window),
-        "pads": (*(axis.before for axis in window), *(axis.after for axis in window)),
-    }
-
-
-def _plain_window(op: Pool, x: Term) -> list[Axis] | None:
-    """The same windows as ONNX's ops take them, if they can."""
-    window = []
-    for axis in op.window:
-        if not isinstance(axis, Axis) or not axis.divisors(False).all():
-            return None
-        plain = Axis.padded(*axis[:4], (axis.before, max(axis.after, axis.overhang)))
-        if plain.length != axis.length or max(plain.before, plain.after) >= axis.kernel:
-            return None
-        window.append(plain)
-    return window if x.dtype == FLOAT32 and 1 <= len(window) <= 3 else None
+def _plain(op: Pool, x: Term) -> dict[str, Any] | None:
+    """The attributes with which ONNX's ops have the same windows, if there are any."""
+    return pooling_attributes(op.window) if x.dtype == FLOAT32 and 1 <= len(op.axes) <= 3 else None
 
 
 def _native(
@@ -71,41 +65,67 @@ def _native(
     return [y.reshape((*front, *op.lengths)) for y in results]
 
 
-def _filled(x: Term, axis: int, positions: np.ndarray[Any, Any], fill: Any) -> Term:
+def _filled(x: Term, axis: int, positions: Term, fill: Any) -> Term:
     """`x` at `positions` along `axis`, and `fill` at those outside it."""
     inside = (positions >= 0) & (positions < x.shape[axis])
-    cells = x.apply(Gather(axis), int64(np.where(inside, positions, 0)))
-    mask = Constant(inside.reshape(*inside.shape, *[1] * (x.ndim - axis - 1)))
-    return cells if inside.all() else cells.where(mask, fill)
+    cells = x.apply(Gather(axis), computed(positions.where(inside, 0)))
+    mask = computed(inside.reshape((*inside.shape, *[1] * (x.ndim - axis - 1))))
+    return cells if is_all(mask, 1) else cells.where(mask, fill)
 
 
 def _gathered(op: Pool, x: Term, kind: type[Reduction], fill: Any) -> Term:
     for index, axis in zip(op.axes, op.window, strict=True):
-        shape = (*x.shape[:index], axis.length, *x.shape[index + 1 :])
-        x = _filled(x, index, axis.positions(), fill).apply(kind((index + 1,))).reshape(shape)
+        if is_whole(axis):
+            x = x.apply(kind((index,)))
+        else:
+            shape = (*x.shape[:index], axis.length, *x.shape[index + 1 :])
+            x = _filled(x, index, positions_of(axis), fill).apply(kind((index + 1,))).reshape(shape)
     return x
 
 
-def _average(op: Pool, x: Term, divisors: np.ndarray[Any, Any]) -> Term:
-    """Each window's sum over its divisor, none of which is 0."""
-    window = _plain_window(op, x)
-    dilated = any(axis.dilation > 1 for axis in window or ())
+def _divisors(op: AvgPool) -> Term:
+    """In float64, to broadcast against the result."""
+    if op.divisor is not None:
+        return Constant(np.zeros((), FLOAT64)).lift(op.divisor)
+    counts = (
+        counts_of(axis, op.count_padding).reshape((axis.length, *[1] * (op.axes[-1] - index)))
+        for index, axis in zip(op.axes, op.window, strict=True)
+    )
+    return computed(functools.reduce(operator.mul, counts))
+
+
+def _averaging(op: Pool, x: Term) -> dict[str, Any] | None:
+    options = _plain(op, x)
+    if options and max(options["dilations"]) == 1:
+        del options["dilations"]
     # Between codes ONNX Runtime swaps in an op that refuses the attribute, whatever its value.
-    if window is None or (dilated and has_codes(x)):
-        y, scale = _gathered(op, x, Sum, 0), 1 / divisors
+    return None if options and "dilations" in options and has_codes(x) else options
+
+
+def _over(op: Pool, x: Term, divisors: Term) -> Term:
+    """Each window's sum over its divisor, none of which is 0."""
+    if options := _averaging(op, x):
+        (y,), taps = _native("AveragePool", op, x, count_include_pad=1, **options), op.taps
     else:
-        cells = AvgPool(op.window, op.axes, count_padding=False).divisors(x.ndim)
-        padded = not (divisors == cells).all()
-        options = window_attributes(window)
-        if not dilated:
-            del options["dilations"]
-        (y,) = _native("AveragePool", op, x, count_include_pad=int(padded), **options)
-        scale = op.taps / divisors if padded else np.ones(())
-    return y if (scale == 1).all() else y * Constant(scale.astype(x.dtype))
+        y, taps = _gathered(op, x, Sum, 0), 1
+    scale = computed((taps / divisors).astype(x.dtype))
+    return y if is_all(scale, 1) else y * scale
 
 
 def _total(op: Pool, x: Term) -> Term:
-    return _average(op, x, np.ones(()))
+    return _over(op, x, Constant(np.ones(())))
+
+
+def _average(op: AvgPool, x: Term, empty: float) -> Term:
+    if op.divisor is None and (options := _averaging(op, x)):
+        pads = pads_of(op.window)
+        counted = op.count_padding and not surely(pads, (0,) * len(pads))
+        # Pads that were widened to round up would be counted too.
+        if not counted or surely(options.get("pads", pads), pads):
+            return _native("AveragePool", op, x, count_include_pad=int(counted), **options)[0]
+    divisors = _divisors(op)
+    y = _over(op, x, divisors.lift(1).where(none := computed(divisors.equals(0)), divisors))
+    return y if is_all(none, 0) else y.lift(empty).where(none, y)
 
 
 def _without_nan(x: Term, fill: float) -> Term:
@@ -113,13 +133,12 @@ def _without_nan(x: Term, fill: float) -> Term:
 
 
 def _mean(op: AvgPool, x: Term) -> Term:
-    divisors, empty = op.divisors(x.ndim), math.nan if op.skip_nan or op.empty_nan else 0
+    empty = math.nan if op.skip_nan or op.empty_nan else 0
     if op.skip_nan and op.divisor is None:
         missing = _total(op, x.equals(x).apply(Not()).astype(x.dtype))
-        counts = Constant(divisors.astype(x.dtype)) - missing
+        counts = computed(_divisors(op).astype(x.dtype)) - missing
         return (_total(op, _without_nan(x, 0)) / counts).where(counts > 0.5, empty)
-    y = _average(op, _without_nan(x, 0) if op.skip_nan else x, np.where(divisors, divisors, 1))
-    return y if divisors.all() else y.where(Constant(divisors != 0), empty)
+    return _average(op, _without_nan(x, 0) if op.skip_nan else x, empty)
 
 
 def _extremum(op: ExtremumPool, x: Term) -> Term:
@@ -128,9 +147,9 @@ def _extremum(op: ExtremumPool, x: Term) -> Term:
         present = _total(op, x.equals(x).astype(x.dtype)) > 0.5
         y = _extremum(replace(op, skip_nan=False), _without_nan(x, worst))
         return y.where(present, math.nan)
-    if (window := _plain_window(op, x)) is None:
+    if (options := _plain(op, x)) is None:
         return _gathered(op, x, Max if op.largest else Min, worst)
-    (y,) = _native("MaxPool", op, x if op.largest else -x, **window_attributes(window))
+    (y,) = _native("MaxPool", op, x if op.largest else -x, **options)
     return y if op.largest else -y
 
 
@@ -142,12 +161,12 @@ def _flat(x: Term, op: PlaneOp) -> Term:
 def _cells(op: Pool, x: Term) -> tuple[Term, Term]:
     """Each window's cells as (..., window, tap), and which of them are in the input."""
     flat, taps = _flat(x, op), plane_taps(op.window)
-    return _filled(flat, flat.ndim - 1, taps, 0), Constant(taps >= 0)
+    return _filled(flat, flat.ndim - 1, int64(taps), 0), Constant(taps >= 0)
 
 
 def _with_indices(op: MaxPoolWithIndices, x: Term) -> list[Term]:
-    if not op.skip_nan and (window := _plain_window(op, x)):
-        y, indices = _native("MaxPool", op, x, indices=True, **window_attributes(window))
+    if not op.skip_nan and (options := _plain(op, x)):
+        y, indices = _native("MaxPool", op, x, indices=True, **options)
         return [y, indices.apply(Mod(), math.prod(op.sizes))]
     y = _extremum(MaxPool(op.window, op.axes, op.skip_nan), x)
     cells, real = _cells(op, x)
@@ -190,7 +209,7 @@ def _mode(op: ModePool, x: Term, shape: Sequence[int]) -> Term:
 def _unpool(op: MaxUnpool, x: Term, indices: Term, shape: Sequence[int]) -> Term:
     """ONNX counts indices over the whole tensor. Those outside their plane go to a spare cell."""
     plane, x, indices = math.prod(op.sizes), _flat(x, op), _flat(indices, op)
-    rows, width = math.prod(x.shape[:-1]), max(plane + 1, x.shape[-1])
+    rows, width = math.prod(x.shape[:-1]), most(plane + 1, x.shape[-1])
     starts = native("Range", Spec((rows,), INT64), int64(0), int64(rows * width), int64(width))
     places = indices.where((indices >= 0) & (indices < plane), plane).reshape(
         (rows, 1, x.shape[-1])
@@ -198,7 +217,7 @@ def _unpool(op: MaxUnpool, x: Term, indices: Term, shape: Sequence[int]) -> Term
     operands = x.reshape(places.shape), places + starts.reshape((rows, 1, 1))
     spec = Spec((rows, 1, width), x.dtype)
     y = native("MaxUnpool", spec, *operands, int64(spec.shape), kernel_shape=(1,))
-    return y.apply(Slice.along(spec.shape, 2, range(plane))).reshape(shape)
+    return y.apply(Slice.along(spec.shape, 2, span(plane))).reshape(shape)
 
 
 def _is_global(op: PlaneOp, x: Term) -> bool:
@@ -207,7 +226,7 @@ def _is_global(op: PlaneOp, x: Term) -> bool:
         isinstance(op, AvgPool | MaxPool)
         and not (op.skip_nan or getattr(op, "divisor", None))
         and (x.dtype, x.ndim) == (FLOAT32, len(op.axes) + 2)
-        and all(np.array_equal(a.positions(), [range(a.size)]) for a in op.window)
+        and all(map(is_whole, op.window))
     )
 
 

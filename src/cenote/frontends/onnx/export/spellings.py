@@ -8,16 +8,20 @@ from onnx import helper
 from cenote.frontends.onnx.converters.arithmetic import SAME_OPS
 from cenote.frontends.onnx.converters.operands import int64
 from cenote.frontends.onnx.export.indexing import spell_indexed
+from cenote.frontends.onnx.export.movement import spell_broadcast, spell_reshape, spell_slice
 from cenote.frontends.onnx.export.native import native, native_all
+from cenote.frontends.onnx.export.resizing import spell_resize
 from cenote.graph import Constant
 from cenote.ops import Op, Term, activation, arithmetic, indexing, logic, movement, reduction
 from cenote.ops.cumulative import CumSum
+from cenote.ops.elementwise import Elementwise
+from cenote.ops.free import Counting
 from cenote.ops.layer_norm import LayerNorm
 from cenote.ops.linear import MatMul
 from cenote.ops.normalization import Moments
 from cenote.ops.quantized import Dequantize, Quantize
 from cenote.ops.random import Noise
-from cenote.ops.resize import Resize, Sampling
+from cenote.ops.resize import Resize
 from cenote.ops.softmax import Softmax
 from cenote.spec import BOOL, FLOAT32, Spec
 
@@ -29,41 +33,8 @@ _NAMES = {op: name for name, op in SAME_OPS.items()} | {
 _REDUCTIONS = (reduction.Sum, reduction.Mean, reduction.Prod, reduction.Max, reduction.Min)
 
 
-def _slice(op: movement.Slice, y: Spec, x: Term) -> Term:
-    cut = [(axis, r) for axis, r in enumerate(op.ranges) if r != range(x.shape[axis])]
-    # A stop of -1 would mean the last element, not "past the first".
-    rows = [(r.start, r.stop if r.stop >= 0 else -(2**63), axis, r.step) for axis, r in cut]
-    return native("Slice", y, x, *map(int64, zip(*rows, strict=True))) if rows else x
-
-
-def _resize(op: Resize, y: Spec, x: Term) -> Term:
-    """ONNX's Resize if it reads the same cells with the same weights, or else the tables."""
-    first, axes = op.samplings[0], op.axes
-    coordinates = "asymmetric" if first.coordinates == "pytorch_nearest" else first.coordinates
-    style = (first.mode, coordinates, first.tie)
-    plain = [Sampling(s.size, s.length, s.length / s.size, *style) for s in op.samplings]
-    tables = zip(Resize(tuple(plain), axes).tables(), op.tables(), strict=True)
-    same = all(
-        np.array_equal(a.indices, b.indices) and np.array_equal(a.weights, b.weights)
-        for a, b in tables
-    )
-    whole = all(s.length % s.size == 0 for s in plain)  # else runtimes break ties their own way
-    if same and x.ndim == 4 and axes == (2, 3) and (whole or not op.is_nearest):
-        unused = Constant(np.zeros(0, FLOAT32))
-        names = ("mode", "coordinate_transformation_mode", "nearest_mode")
-        options = dict(zip(names, style, strict=True))
-        return native("Resize", y, x, unused, unused, int64(y.shape), **options)
-    for axis, indices, weights in op.tables():
-        shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
-        factors = weights.reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
-        x = x.apply(indexing.Gather(axis), int64(indices))
-        x = x if op.is_nearest else (x * Constant(factors.astype(x.dtype))).sum((axis + 1,))
-        x = x.reshape(shape)
-    return x
-
-
 def _single(op: Op, y: Spec, x: Term, *others: Term) -> Term | None:
-    if op in _NAMES:
+    if isinstance(op, Elementwise | MatMul) and op in _NAMES:  # hashing another might pin a size
         prefix = "Bitwise" if isinstance(op, logic.Bitwise) and x.dtype != BOOL else ""
         return native(prefix + _NAMES[op], y, x, *others)
     name = type(op).__name__
@@ -86,15 +57,15 @@ def _single(op: Op, y: Spec, x: Term, *others: Term) -> Term | None:
         case activation.Gelu():
             return native(name, y, x, approximate="tanh" if op.approximate else "none")
         case movement.Reshape():
-            return native(name, y, x, int64(op.shape), **({} if y.size else {"allowzero": 1}))
+            return spell_reshape(y, x)
         case movement.Transpose():
             return native(name, y, x, perm=op.order)
         case movement.Broadcast():
-            return native("Expand", y, x, int64(op.shape))
+            return spell_broadcast(y, x)
         case movement.Slice():
-            return _slice(op, y, x)
+            return spell_slice(op, y, x)
         case movement.Pad():
-            pads = int64(np.transpose(op.pads).ravel())
+            pads = int64([pair[side] for side in (0, 1) for pair in op.pads])
             return native(name, y, x, pads, x.lift(op.value), mode=op.mode)
         case movement.Concat() | indexing.Gather() | Softmax():
             return native(name, y, x, *others, axis=op.axis)
@@ -103,6 +74,8 @@ def _single(op: Op, y: Spec, x: Term, *others: Term) -> Term | None:
         case CumSum():
             flags = {"exclusive": int(op.exclusive), "reverse": int(op.reverse)}
             return native(name, y, x, int64(op.axis), **flags)
+        case Counting():
+            return native("Range", y, *map(x.lift, (0, op.length, 1)))
         case Noise():
             return native(
                 "RandomUniformLike", y, Constant(np.zeros((), y.dtype)).broadcast_to(y.shape)
@@ -120,7 +93,7 @@ def _single(op: Op, y: Spec, x: Term, *others: Term) -> Term | None:
         case LayerNorm():
             return native("LayerNormalization", y, x, *others, axis=-1, epsilon=float(op.epsilon))
         case Resize():
-            return _resize(op, y, x)
+            return spell_resize(op, x)
     return None
 
 

@@ -1,7 +1,6 @@
 """Convolution, pooling and resizing, and their gradients."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from cenote.ops import Term
 from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.pooling import AvgPool, MaxPool, MaxPoolWithIndices, MaxUnpool, Pool
 from cenote.ops.reduction import Mean
-from cenote.ops.resize import Resize, Sampling
+from cenote.ops.resize import Resize, Sampling, scaled_size
 from cenote.window import AdaptiveAxis, Axis, Rounding, Window
 
 Sizes = Sequence[int]
@@ -150,11 +149,6 @@ def resize(x: Term, lengths: Sizes, *options: Any) -> Term:
 @converts("cenote.resize_backward")
 def resize_backward(dy: Term, shape: Sizes, *options: Any) -> Term:
     return _resizing(shape, dy.shape[2:], *options).gradient(dy, dy, dy)[0]
-
-
-def scaled_size(size: Any, scale: float) -> Any:
-    """What `interpolate` makes of a size. A whole factor keeps to integer arithmetic."""
-    return size * int(scale) if scale == int(scale) else math.floor(size * scale)
 
 
 def _upsample(mode: str, antialias: bool, x: Term, lengths: Sizes | None, *options: Any) -> Term:
