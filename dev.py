@@ -173,7 +173,7 @@ def hooks():
 
 
 def bench(name="models", *arguments):
-    install("bench")
+    install("test" if name == "gpu" else "bench")  # so that a tested checkout needs no network
     run("python", ROOT / "benchmarks" / f"{name}.py", *arguments, folder=Path.cwd())
 
 

@@ -14,6 +14,7 @@ COMPILER = uuid.UUID("228b4687-5a6a-4730-900c-9702b2203f54").bytes_le  # IDxcCom
 RESULT = uuid.UUID("58346cda-dde7-4497-9461-6f87af5e0659").bytes_le  # IDxcResult
 DXC_OPTIONS = "-E main -T cs_6_5 -HV 2018 -no-warnings -Ges -enable-16bit-types"
 FXC_STRICTNESS, UTF_8 = 1 << 11, 65001
+FXC_MODEL = b"cs_5_0"  # wgpu asks for 5.1, which this old copy lacks
 
 
 class Source(ctypes.Structure):
@@ -29,7 +30,11 @@ def call(instance, index, returns, *arguments):
 def text_of(blob):
     if not blob:
         return "it gave no message"
-    return ctypes.string_at(call(blob, 3, c_void_p), call(blob, 4, c_size_t)).decode("latin-1")
+    return (
+        ctypes.string_at(call(blob, 3, c_void_p), call(blob, 4, c_size_t))
+        .decode("latin-1")
+        .strip("\0\n")
+    )
 
 
 def dxc(library, source):
@@ -46,7 +51,7 @@ def dxc(library, source):
 
 def fxc(library, source):
     code, errors = c_void_p(), c_void_p()
-    target = b"main", b"cs_5_1", FXC_STRICTNESS, 0
+    target = b"main", FXC_MODEL, FXC_STRICTNESS, 0
     size = c_size_t(len(source))
     failed = library.D3DCompile(source, size, None, None, None, *target, byref(code), byref(errors))
     return text_of(errors) if failed else None

@@ -115,16 +115,15 @@ class GpuExecutable:
 
     def _borrow(self, arrays: Sequence[Any], inputs: int) -> list[Block]:
         """A block for each slot but the constants. Arrays on the device bring their own."""
-        blocks = []
-        for slot, (size, array) in enumerate(itertools.zip_longest(self._sizes, arrays)):
-            if isinstance(array, DeviceArray):
-                assert array.owner is self._device
+        device, blocks = self._device, []
+        for array, size in zip(arrays, self._sizes, strict=False):
+            if type(array) is DeviceArray:
+                assert array.owner is device
                 blocks.append(array.block)
-                continue
-            blocks.append(self._device.pool.take(size))
-            if slot < inputs:
-                self._device.upload(array, blocks[-1])
-        return blocks
+            else:
+                block = device.pool.take(size)
+                blocks.append(device.upload(array, block) if len(blocks) < inputs else block)
+        return blocks + list(map(device.pool.take, self._sizes[len(blocks) :]))
 
     def _bind(self, blocks: list[Block], inputs: int) -> list[Command]:
         serials = tuple([block.serial for block in blocks])
@@ -144,7 +143,7 @@ class GpuExecutable:
 
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> Sequence[Any]:
         device, count = self._device, len(inputs)
-        stays = any(isinstance(x, DeviceArray) for x in out or inputs)
+        stays = DeviceArray in map(type, out or inputs)
         with device:
             blocks = self._borrow([*inputs, *(out or ())], count)
             device.queue.run(self._bind(blocks, count), self._work)
