@@ -51,12 +51,16 @@ def test_a_long_sum_is_split_before_the_epilogue(rng):
     assert labels[-1] == "reduce"
 
 
-def test_depthwise_in_blocks_of_pixels(rng, monkeypatch):
+def test_depthwise_in_blocks_of_pixels_is_one_shader_for_any_tail(rng, monkeypatch):
     monkeypatch.setattr(convolution, "ENOUGH_THREADS", 1)
-    window = square((6, 10), 3, 1, 1)
-    x, weight, _ = conv_operands(rng, window, 8, 1, 1)
-    assert "sums3" in compiled(Conv(window, 8), x, weight).steps[0].source
-    check(Conv(window, 8), x, weight)
+    sources = set()
+    for sizes in ((6, 10), (5, 5), (5, 6), (5, 7)):
+        window = square(sizes, 3, 1, 1)
+        x, weight = random_array(rng, (1, *sizes, 8)), random_array(rng, (8, 3, 3, 1))
+        sources.add(compiled(Conv(window, 8), x, weight).steps[0].source)
+        check(Conv(window, 8), x, weight)
+    (source,) = sources
+    assert "sums3" in source
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

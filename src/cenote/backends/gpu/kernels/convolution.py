@@ -12,6 +12,7 @@ from cenote.backends.gpu.kernels.reduction import ENOUGH_THREADS, Terms, fold, r
 from cenote.backends.gpu.kernels.windows import Sliding
 from cenote.backends.gpu.lowering import Lowering, lanes_for, lowers
 from cenote.backends.gpu.shader import Operand
+from cenote.backends.gpu.sizes import free
 from cenote.backends.gpu.templates import fill
 from cenote.graph import Node, trace_formula
 from cenote.ops import Op, Term
@@ -22,7 +23,7 @@ from cenote.ops.linear import Linear, MatMul
 from cenote.ops.quantized import Center, ConvInteger
 from cenote.ops.reduction import Sum
 from cenote.spec import CODES, FLOAT32, INT32
-from cenote.window import Window
+from cenote.window import Window, ceil_div
 from cenote.window.phases import phases
 
 # Up to this many rows a tile would be mostly empty, and a reduction reads the weights as fast.
@@ -138,7 +139,7 @@ def _depthwise(
     channels, dtype = x.shape[-1], INT32 if zero else FLOAT32
     pixels, lanes = math.prod(sliding.result), lanes_for(channels)
     threads = pixels * channels // lanes
-    block = next((n for n in (4, 2) if pixels % n == 0 and threads >= n * ENOUGH_THREADS // 4), 1)
+    block = next((n for n in (4, 2) if threads >= n * ENOUGH_THREADS // 4), 1)
     text = fill(
         "depthwise",
         HEAD=bundle(dtype, lanes),
@@ -148,12 +149,14 @@ def _depthwise(
         BLOCK=block,
         CHANNELS=channels,
         TAPS=sliding.taps,
+        PIXELS=free("pixels", pixels),
     )
     finish, operands = ending.emit(lanes)
     operands |= {"x": Operand(x, lanes), "filters": Operand(weights, lanes)}
     operands |= {"zero": Operand(zero)} if zero else {}
     texts = [text, sliding.cell_of(), finish]
-    lowering.each("depthwise", pixels * channels // block, lanes, texts, operands, sliding.taps)
+    size = ceil_div(pixels, block) * channels
+    lowering.each("depthwise", size, lanes, texts, operands, sliding.taps)
 
 
 @lowers(ConvInteger, dtypes=CODES)

@@ -3,7 +3,7 @@ fn run(at: u32) {
     let channel = at % $CHANNELS;
     let first = at / $CHANNELS * $BLOCK;
     // unroll pixel < BLOCK
-    let point$pixel = point_of(first + $pixel);
+    let point$pixel = point_of(min(first + $pixel, $PIXELS - 1u));
     // unroll pixel < BLOCK
     var sums$pixel = $HEAD();
     for (var tap = 0u; tap < $TAPS; tap++) {
@@ -19,5 +19,7 @@ fn run(at: u32) {
         }
     }
     // unroll pixel < BLOCK
-    finish((first + $pixel) * $CHANNELS + channel, sums$pixel);
+    if first + $pixel < $PIXELS {
+        finish((first + $pixel) * $CHANNELS + channel, sums$pixel);
+    }
 }
