@@ -17,6 +17,18 @@ HOME, SITE, PREFIX = FOLDER / "python", FOLDER / "site", FOLDER / "wine"
 VERSION = "3.12"
 # pip judges dependencies' markers by the system that it runs on.
 ONLY_ON_WINDOWS = ["colorama", "tzdata"]
+# Wine 8 dies in the WMI calls of `platform`. It also claims to make links and makes none, so they
+# are refused, as Windows refuses them to an ordinary user.
+START_UP = """import os
+import sys
+
+
+def symlink(*arguments, **options):
+    raise OSError(22, "A required privilege is not held by the client", None, 1314)
+
+
+sys.modules["_wmi"], os.symlink = None, symlink
+"""
 
 
 def install(folder, packages, *options):
@@ -59,8 +71,8 @@ def set_up():
 
 
 def _fill_gaps_of_wine():
-    """Wine 8 dies in the WMI calls of `platform`, and lacks what Rust asks for random bytes."""
-    (HOME / "Lib/sitecustomize.py").write_text('import sys\n\nsys.modules["_wmi"] = None\n')
+    (HOME / "Lib/sitecustomize.py").write_text(START_UP)
+    # What Rust's standard library asks for random bytes.
     exports = HOME / "bcryptprimitives.def"
     exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
     linker = foreign.require("apt-get install binutils-mingw-w64-x86-64", "x86_64-w64-mingw32-ld")

@@ -1,6 +1,7 @@
 """Pretrained weights from Hugging Face."""
 
 import os
+import warnings
 from pathlib import Path
 
 from cenote.errors import ArgumentError, DownloadError
@@ -40,7 +41,10 @@ def _download(repository: str) -> Path:
             # The client would retry for half a minute, which helps only where a hub can be reached.
             if type(error).__name__ == "ConnectError":
                 raise
-        return Path(hub.hf_hub_download(repository, _FILE))
+        with warnings.catch_warnings():
+            # Most users of Windows may make no links, and one file takes no more room without.
+            warnings.filterwarnings("ignore", ".*cache-system uses symlinks")
+            return Path(hub.hf_hub_download(repository, _FILE))
     except Exception as error:  # its own, its HTTP client's and the disk's share no base
         problem = "HF_HUB_OFFLINE is set. Unset it" if hub.constants.HF_HUB_OFFLINE else _why(error)
         raise DownloadError(
