@@ -25,6 +25,7 @@ from cenote.backends.gpu import adapters, templates
 from cenote.backends.gpu.backend import lower
 from cenote.backends.gpu.shader import render
 from cenote.ops.convolution import Conv
+from cenote.ops.quantized import ConvInteger
 from cenote.ops.reduction import Sum
 from cenote.selftest import cases_of, coverage
 
@@ -43,11 +44,15 @@ def generate():
     limits = {"name": "gpu", "max_binding": 128 << 20, "max_turns": 1 << 31}
     for kind, dtypes in coverage("gpu").items():
         variants = [(adapters.FEATURES, "float32")]
-        if kind in (Conv, Sum):
+        if kind is ConvInteger:
+            variants += [((), "float32")]
+        elif kind in (Conv, Sum):
             variants += [(adapters.FEATURES, "float16"), ((), "float16"), ((), "float32")]
         for case in (case for dtype in dtypes for case in cases_of(kind, dtype)):
             for features, precision in variants:
-                device = SimpleNamespace(features=features, **limits)
+                device = SimpleNamespace(
+                    features=features, has_packed_dots=bool(features), **limits
+                )
                 for dispatch in lower(case.graph, device, precision).calls:
                     sources.setdefault(render(dispatch, {}).source, kind.__name__)
     return sources

@@ -13,9 +13,11 @@ for (const name of names) {
     const module = parseWgsl(source);
     const info = validate(module);
     save("metal", writeMsl(module, info, { langVersion: [2, 4] }));
-    save("dxc.hlsl", writeHlsl(module, info, { shaderModel: "6_5" }));
-    // With FXC an adapter has neither feature, and gets other shaders.
-    if (!/enable f16|subgroupAdd/.test(source)) {
+    // Direct3D gets other shaders in place of those that use what its compiler lacks.
+    if (!/dot4I8Packed/.test(source)) {
+      save("dxc.hlsl", writeHlsl(module, info, { shaderModel: "6_5" }));
+    }
+    if (!/dot4I8Packed|enable f16|subgroupAdd/.test(source)) {
       save("fxc.hlsl", writeHlsl(module, info, { shaderModel: "5_1" }));
     }
     info.free();

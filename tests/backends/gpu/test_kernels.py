@@ -63,8 +63,9 @@ def test_depthwise_in_blocks_of_pixels_is_one_shader_for_any_tail(rng, monkeypat
     assert "sums3" in source
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
-def test_packed_codes_in_groups_and_at_an_odd_offset(rng, dtype):
+@pytest.mark.parametrize(("dtype", "packs"), [("int8", True), ("uint8", True), ("uint8", False)])
+def test_packed_codes_in_groups_and_at_an_odd_offset(rng, device, monkeypatch, dtype, packs):
+    monkeypatch.setattr(device, "has_packed_dots", packs)
     window = square((5, 6), 3, 1, 1)
     x, weight = random_array(rng, (2, 5, 6, 17), dtype), random_array(rng, (8, 3, 3, 8), "int8")
     constants = map(Constant, (weight, np.arange(8, dtype=np.int32), np.array(77, dtype)))
@@ -73,7 +74,7 @@ def test_packed_codes_in_groups_and_at_an_odd_offset(rng, dtype):
     def layer(x):
         return x.apply(channels).apply(ConvInteger(Conv(window, 2)), *operands)
 
-    assert "dot4I8Packed" in compiled(layer, x).steps[-1].source
+    assert ("dot4I8Packed" in compiled(layer, x).steps[-1].source) == packs
     check(layer, x)
 
 

@@ -57,6 +57,8 @@ class Device:
         self.max_binding: int = min(adapter.limits["max-storage-buffer-binding-size"], 1 << 31)
         # Mesa's software driver silently leaves a shader's loops after this many turns in all.
         self.max_turns = 65535 if "llvmpipe" in adapter.info["device"] else 1 << 31
+        # DXC 1.8.2502 makes invalid code of what naga writes for `dot4I8Packed`, and FXC has none.
+        self.has_packed_dots: bool = adapter.info["backend_type"] != "D3D12"
         self.pace = Pace(adapter.info["adapter_type"])
         self.pipeline = functools.lru_cache(MAX_PIPELINES)(self._compile)
         with self:

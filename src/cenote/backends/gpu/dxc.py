@@ -1,6 +1,6 @@
-"""Finding DXC, the compiler that gives Direct3D 12 shaders f16, subgroups and 8-bit dot products.
+"""Finding DXC, the compiler that gives Direct3D 12 shaders f16 and subgroups.
 
-Windows comes only with FXC, which has none of them.
+Windows comes only with FXC, which has neither.
 """
 
 import ctypes

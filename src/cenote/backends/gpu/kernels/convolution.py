@@ -76,7 +76,8 @@ def convolve(
         return
     is_pointwise = all(axis.is_identity for axis in window)
     has_few_rows = is_pointwise and groups == 1 and x.size <= FEW_ROWS * inputs
-    packs = filters.dtype.itemsize == 1 and inputs % 4 == 0 and not has_few_rows
+    fills_words = filters.dtype.itemsize == 1 and inputs % 4 == 0
+    packs = fills_words and lowering.device.has_packed_dots and not has_few_rows
     if packs:
         x = _as_words(lowering, x)
     for columns in _column_pieces(lowering, filters):
