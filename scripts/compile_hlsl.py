@@ -4,6 +4,7 @@ python compile_hlsl.py COMPILERS SOURCES EVERY
 """
 
 import ctypes
+import re
 import sys
 import uuid
 from ctypes import byref, c_long, c_size_t, c_uint, c_void_p, c_wchar_p
@@ -15,6 +16,8 @@ RESULT = uuid.UUID("58346cda-dde7-4497-9461-6f87af5e0659").bytes_le  # IDxcResul
 DXC_OPTIONS = "-E main -T cs_6_5 -HV 2018 -no-warnings -Ges -enable-16bit-types"
 FXC_STRICTNESS, UTF_8 = 1 << 11, 65001
 FXC_MODEL = b"cs_5_0"  # wgpu asks for 5.1, which this old copy lacks
+# FXC takes 50 times as long or more with the statements that zero workgroup memory.
+ZEROING = re.compile(rb"^ +\w+ = \(\w+\[\d+\]\)0;", re.MULTILINE)
 
 
 class Source(ctypes.Structure):
@@ -50,7 +53,7 @@ def dxc(library, source):
 
 
 def fxc(library, source):
-    code, errors = c_void_p(), c_void_p()
+    code, errors, source = c_void_p(), c_void_p(), ZEROING.sub(b"", source)
     target = b"main", FXC_MODEL, FXC_STRICTNESS, 0
     size = c_size_t(len(source))
     failed = library.D3DCompile(source, size, None, None, None, *target, byref(code), byref(errors))

@@ -69,9 +69,19 @@ def test_no_wgpu(machine_with, monkeypatch):
 
 
 def test_opening_a_software_adapter_warns(monkeypatch):
-    monkeypatch.setattr(adapters, "is_software", lambda adapter: True)
+    first = wgpu.gpu.enumerate_adapters_sync()[0]
+    monkeypatch.setitem(first.info, "adapter_type", "CPU")
     with pytest.warns(RuntimeWarning, match="only imitates a GPU"):
-        Device(wgpu.gpu.enumerate_adapters_sync()[0], "gpu")
+        Device(first, "gpu")
+
+
+def test_direct3d_without_dxc_is_known_to_be_slow(monkeypatch):
+    card = adapter("card", "DiscreteGPU", "D3D12")
+    monkeypatch.setattr(adapters.dxc, "find", lambda: None)
+    assert "set CENOTE_DXC" in adapters.drawback(card)
+    assert adapters.drawback(adapter("card", "DiscreteGPU")) is None
+    monkeypatch.setattr(adapters.dxc, "find", lambda: "dxcompiler.dll")
+    assert adapters.drawback(card) is None
 
 
 def test_a_lost_device(spare):

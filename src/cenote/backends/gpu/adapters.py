@@ -87,8 +87,20 @@ def adapter_at(index: int) -> Any:
     return found[index]
 
 
-def is_software(adapter: Any) -> bool:
-    return bool(adapter.info["adapter_type"] == "CPU")
+def drawback(adapter: Any) -> str | None:
+    """Why it will be slow, if it will, and the cure."""
+    if adapter.info["adapter_type"] == "CPU":
+        return (
+            f"is {adapter.info['device']}, which only imitates a GPU on the processor; "
+            "install the card's driver, or use device='cpu', which is far faster"
+        )
+    # FXC labours over the statement with which naga zeroes a tile in workgroup memory.
+    if adapter.info["backend_type"] == "D3D12" and not dxc.find():
+        return (
+            "compiles its shaders with FXC, which can take many minutes for a model; "
+            f"set CENOTE_DXC to a {dxc.NAME}, or install the card's Vulkan driver"
+        )
+    return None
 
 
 def describe(adapter: Any) -> dict[str, str]:

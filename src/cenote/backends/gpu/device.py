@@ -66,13 +66,8 @@ class Device:
                 required_features=sorted(self.features), required_limits=_PORTABLE_LIMITS
             )
             self._open()
-        if adapters.is_software(adapter):
-            warnings.warn(
-                f"device={name!r} is {adapter.info['device']}, which only imitates a GPU on the "
-                "processor; install the card's driver, or use device='cpu', which is far faster",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+        if drawback := adapters.drawback(adapter):
+            warnings.warn(f"device={name!r} {drawback}", RuntimeWarning, stacklevel=2)
 
     def _open(self) -> None:
         usage = self._wgpu.BufferUsage
