@@ -162,6 +162,7 @@ def test_eight_threads_make_the_first_calls_of_a_process(tmp_path):
     assert run(tmp_path, COLD_START) == ["1"] * 8
 
 
+@pytest.mark.needs("numba", "torch")
 @pytest.mark.parametrize("script", [OURS + THEIRS, THEIRS + OURS], ids=["first", "last"])
 def test_it_runs_beside_torch_numba_and_onnxruntime(tmp_path, script):
     again = "ours(x)\nassert cenote.relu(x).min() == 0\ntheirs()\nprint('done')"

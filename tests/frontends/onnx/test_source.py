@@ -11,6 +11,7 @@ from cenote.graph import Constant
 from cenote.runtime.model import Model
 from cenote.spec import Spec
 from tests.frontends.onnx.building import assert_same, model_of, noise, run_here, run_in_peer
+from tests.systems import posix_only
 
 NET = """
 g (float[N,3,H,W] x) => (float[] y, float[] z) {
@@ -143,21 +144,30 @@ def test_external_data(net, tmp_path):
     onnx.save(net, path, save_as_external_data=True, location="weights")
     assert_same(run_here(path, x), expected)
 
-    links = tmp_path / "snapshot"  # as in a model hub's cache
-    links.mkdir()
-    for name in ("net.onnx", "weights"):
-        (links / name).symlink_to(folder / name)
-    assert_same(run_here(links / "net.onnx", x), expected)
-
     outside = tmp_path / "outside"
     outside.write_bytes((folder / "weights").read_bytes())
-    (folder / "link").symlink_to(outside)
     (folder / "short").write_bytes(b"1234")
-    faults = dict.fromkeys(["../outside", str(outside), "link"], "outside the model's folder")
+    faults = dict.fromkeys(["../outside", str(outside)], "outside the model's folder")
     for location, words in (faults | {"absent": "missing", "short": "truncated"}).items():
         net.graph.initializer[2].external_data[0].value = location
         path.write_bytes(net.SerializeToString())
         assert words in refusal(path)
+
+
+@posix_only
+def test_external_data_behind_links(net, tmp_path):
+    folder, links, x = tmp_path / "model", tmp_path / "snapshot", noise(1, 3, 8, 8)
+    folder.mkdir()
+    links.mkdir()
+    expected = run_in_peer(net, x)
+    onnx.save(net, folder / "net.onnx", save_as_external_data=True, location="weights")
+    for name in ("net.onnx", "weights"):  # as in a model hub's cache
+        (links / name).symlink_to(folder / name)
+    assert_same(run_here(links / "net.onnx", x), expected)
+
+    (folder / "weights").rename(tmp_path / "outside")
+    (folder / "weights").symlink_to(tmp_path / "outside")
+    assert "outside the model's folder" in refusal(folder / "net.onnx")
 
 
 def test_names_never_reach_generated_code(net):
