@@ -52,6 +52,7 @@ nav:
       - cli.md
       - precision.md
       - limits.md
+      - platforms.md
       - ops.md
       - API:
           - api/cenote.md
