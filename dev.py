@@ -10,6 +10,7 @@ python dev.py hooks                  have pre-commit run `format` before each co
 python dev.py bench NAME [ARGS]      run benchmarks/NAME.py beside the peers
 python dev.py windows [PYTEST ARGS]  test on Windows's Python, under Wine
 python dev.py arm [PYTEST ARGS]      test on 64-bit Arm, under qemu
+python dev.py exports [ZOO NAME]     link an export for every system; run it under qemu and Wine
 python dev.py shaders [--every N]    translate the shaders for Metal and Direct3D, and compile those
 """
 
@@ -177,11 +178,11 @@ def bench(name="models", *arguments):
     run("python", ROOT / "benchmarks" / f"{name}.py", *arguments, folder=Path.cwd())
 
 
-def script(name):
+def script(name, extra="test"):
     """A command that is `scripts/NAME.py`."""
 
     def command(*arguments):
-        install("test")
+        install(extra)
         run("python", ROOT / "scripts" / f"{name}.py", *arguments, folder=Path.cwd())
 
     return command
@@ -197,6 +198,7 @@ COMMANDS = {
     "hooks": hooks,
     "bench": bench,
     **{name: script(name) for name in ("windows", "arm", "shaders")},
+    "exports": script("exports", "linking"),
 }
 
 if __name__ == "__main__":

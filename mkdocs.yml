@@ -44,6 +44,7 @@ nav:
       - conventions.md
       - training.md
       - int8.md
+      - export.md
       - gpu.md
       - volumes.md
       - scale.md

@@ -4,12 +4,14 @@ import os
 import re
 import runpy
 import shutil
+import subprocess
 import sysconfig
 import tomllib
 from pathlib import Path
 
 import pytest
 
+from tests.backends.cpu.export.linking import cc
 from tests.cli.invoking import invoke
 from tests.docs.blocks import ROOT
 
@@ -36,6 +38,10 @@ def _run_program(words):
             result = invoke(*arguments)
             assert result.exit_code == 0, f"{words} failed:\n{result.output}"
             return result.stdout
+        case ["cc", *arguments]:
+            cc(*arguments)
+        case ["./main"]:
+            return subprocess.check_output(words, text=True)
         case ["pip", "install", target]:
             checkout = re.fullmatch(r"\.(?:\[(.+)\])?", target)
             assert checkout, f"cenote is not on PyPI, so install '.' and not {target!r}"

@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,8 @@ def run(block, namespace, page="page"):
     elif block.language in ("sh", "console"):
         for command in commands(block):
             shell.run(command)
+    elif block.language == "c":
+        Path("main.c").write_text(block.text, encoding="utf-8")
     else:
         assert block.language == "text", f"line {block.line}: use python, sh, console or text"
 

@@ -1,0 +1,96 @@
+"""Link exported models for every system, and run them under qemu and Wine, from x86-64 Linux.
+
+python dev.py exports [ZOO NAME]
+
+The model goes in as float32 and as int8. Zig's first link for a system takes a minute or two.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import foreign
+import numpy as np
+import windows
+
+import cenote
+from cenote.backends.cpu.export.interface import Status
+from cenote.backends.cpu.export.systems import SYSTEMS
+
+DRIVER = foreign.ROOT / "tests/backends/cpu/export/driver.c"
+SHAPE = (1, 96, 96, 3)
+# Zig has these systems' C libraries. For the others it links a library that leaves those to load.
+ZIG_PROGRAMS = {"linux": "linux-musl", "macos": "macos", "windows": "windows-gnu"}
+ZIG_LIBRARIES = {"android": "linux-android", "ios": "ios", "ios-simulator": "ios-simulator"}
+
+
+def runners():
+    """For each system, how to start a program, and the status that it must give."""
+    arm, x86 = (
+        foreign.require("apt-get install qemu-user", f"qemu-{x}") for x in ("aarch64", "x86_64")
+    )
+    return {
+        # Without the optional instructions, with dot products, and with all.
+        "linux-arm64": [([arm, "-cpu", x], Status.OK) for x in ("cortex-a72", "cortex-a76", "max")],
+        "linux-x86-64": [
+            ([x86, "-cpu", "max"], Status.OK),
+            *(([x86, "-cpu", x], Status.ERROR_CPU) for x in ("qemu64", "max,-avx2", "max,-xsave")),
+        ],
+        "windows-x86-64": [([foreign.require("apt-get install wine wine64", "wine")], Status.OK)],
+    }
+
+
+def link(system, folder):
+    if system.name in ZIG_PROGRAMS:
+        name, output = ZIG_PROGRAMS[system.name], folder / "driver.exe"
+        command = ["cc", "-std=c99", "-Wall", "-Werror", "-s", DRIVER, "-o", output]
+    else:
+        name = ZIG_LIBRARIES["ios-simulator" if "simulator" in system.triple else system.name]
+        output = folder / "library"
+        command = ["build-lib", "-dynamic", "-fallow-shlib-undefined", f"-femit-bin={output}"]
+    target = "-target", f"{system.arch}-{name}"
+    subprocess.check_call([sys.executable, "-m", "ziglang", *command, *target, "net.o"], cwd=folder)
+    return output
+
+
+def check(model, x, tolerance, system, folder):
+    model.export(
+        folder / "net", shapes={model.inputs[0].name: SHAPE}, target=str(system), threads=[1, 3]
+    )
+    program, expected = link(system, folder), model(x)
+    x.tofile(folder / "x")
+    yield "links", True
+    for command, wanted in runners().get(str(system), ()):
+        for threads in ("1", "3"):
+            (folder / "y").unlink(missing_ok=True)
+            options = {"cwd": folder, "env": windows.environment(), "capture_output": True}
+            status = subprocess.run([*command, program, threads, "x", "y"], **options).returncode
+            about = f"{' '.join([Path(command[0]).name, *command[1:]])}, {threads} threads"
+            if status or wanted:
+                yield f"{about}: status {status}", status == wanted
+                continue
+            error = (
+                abs(np.fromfile(folder / "y", np.float32) - expected).max() / abs(expected).max()
+            )
+            yield f"{about}: differs by {error:.1e}", error <= tolerance
+
+
+def main(name="mobilenet_v3_small"):
+    rng, model = np.random.default_rng(0), cenote.load(name)
+    x, *samples = rng.standard_normal((5, *SHAPE), np.float32)
+    # Integer layers are exact on every processor, and only a float one after them may round.
+    kinds = {"float32": (model, 1e-4), "int8": (cenote.quantize(model, samples), 1e-4)}
+    windows.PREFIX.mkdir(parents=True, exist_ok=True)
+    failures = 0
+    for system in SYSTEMS:
+        for kind, (each, tolerance) in kinds.items():
+            with tempfile.TemporaryDirectory() as folder:
+                for line, passed in check(each, x, tolerance, system, Path(folder)):
+                    print("ok    " if passed else "FAILED", system, kind, line, flush=True)
+                    failures += not passed
+    return failures > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
