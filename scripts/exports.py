@@ -44,11 +44,17 @@ def runners():
 def link(system, folder):
     if system.name in ZIG_PROGRAMS:
         name, output = ZIG_PROGRAMS[system.name], folder / "driver.exe"
-        command = ["cc", "-std=c99", "-Wall", "-Werror", "-s", DRIVER, "-o", output]
+        command = ["cc", "-std=c99", "-Wall", "-Werror", "-s", "-I.", DRIVER, "-o", output]
     else:
         name = ZIG_LIBRARIES["ios-simulator" if "simulator" in system.triple else system.name]
         output = folder / "library"
-        command = ["build-lib", "-dynamic", "-fallow-shlib-undefined", f"-femit-bin={output}"]
+        command = [
+            "build-lib",
+            "-dynamic",
+            "-fno-compiler-rt",
+            "-fallow-shlib-undefined",
+            f"-femit-bin={output}",
+        ]
     target = "-target", f"{system.arch}-{name}"
     subprocess.check_call([sys.executable, "-m", "ziglang", *command, *target, "net.o"], cwd=folder)
     return output

@@ -36,7 +36,8 @@ def test_the_options(tmp_path):
     options = [
         "--shape",
         "3,300",
-        "--free",
+        "--sizes",
+        "77",
         "--target",
         "windows-x86-64",
         "--cpu",
@@ -49,6 +50,7 @@ def test_the_options(tmp_path):
     )
     assert "my\\u202enet.h: my_net_run takes float32[3, 300]" in result.stdout
     assert "for windows-x86-64 (avx2, sse4)" in result.stdout
+    assert "It takes 3" in result.stdout
     header = (tmp_path / "my\u202enet.h").read_text()
     for line in ("MY_NET_MAX_THREADS 3", "int my_net_measure(", "precision: strict"):
         assert line in header

@@ -22,6 +22,10 @@ def export(
     free: Annotated[
         bool, typer.Option("--free", help="Take other sizes too, through two more functions.")
     ] = False,
+    sizes: Annotated[
+        list[str] | None,
+        options.sizes("--sizes", "Free sizes that it must take, one a free axis. Repeatable."),
+    ] = None,
     target: Annotated[
         str | None,
         typer.Option(
@@ -53,10 +57,12 @@ def export(
     from cenote.runtime import exporting
 
     counts = None if threads is None else options.numbers("--threads", threads)
+    parsed = (options.numbers("--sizes", text) for text in sizes or ())
+    wanted = [(each,) if isinstance(each, int) else each for each in parsed]
     source = read_source(name, weights or "pretrained")
     given = parse_shapes(shapes or [], [port.name for port in source.inputs])
     cpus = None if cpu is None else cpu.split(",")
-    done = exporting.export(source, output, precision, given, free, target, cpus, counts)
+    done = exporting.export(source, output, precision, given, free, wanted, target, cpus, counts)
     interface, code_bytes = done.interface, done.nbytes - done.weight_bytes
     lines = [
         f"{done.header}: {interface.prefix}_run takes "
@@ -64,4 +70,10 @@ def export(
         f"{done.file}: {done.weight_bytes / 1e6:.1f} MB of weights and {code_bytes / 1e3:.0f} KB "
         f"of code, for {interface.notes['target']} ({interface.notes['cpu']})",
     ]
+    if done.score:
+        lines.append(
+            "It takes {} of {} sizes tried, which include any that the network refuses".format(
+                *done.score
+            )
+        )
     print(*map(visible, lines), sep="\n")

@@ -1,10 +1,10 @@
 """`Model.export`: which plans go into an object file."""
 
-import functools
 import numbers
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,10 +21,11 @@ from cenote.errors import ArgumentError, UnsupportedError
 from cenote.graph import Graph, Source
 from cenote.native.image import Image
 from cenote.ports import Port
+from cenote.runtime.covering import Covering, Sizes
 from cenote.runtime.steps import Between, Block
 from cenote.settings import check_threads
 from cenote.sizes import Record
-from cenote.sizes.record import LEAST_FREE
+from cenote.sizes.record import LEAST_FREE, MOST_FREE
 from cenote.spec import CODES, Shape, Spec
 from cenote.support.files import require_writable
 
@@ -40,6 +41,8 @@ class Exported(NamedTuple):
     interface: Interface
     nbytes: int
     weight_bytes: int
+    score: tuple[int, int] | None
+    """As `Covering` gives it, if sizes are free."""
 
 
 def export(
@@ -48,6 +51,7 @@ def export(
     precision: str = "float32",
     shapes: Mapping[str, Sequence[int]] | None = None,
     free: bool = False,
+    sizes: Sequence[Sequence[int]] = (),
     target: str | None = None,
     cpu: str | Sequence[str] | None = None,
     threads: int | Sequence[int] | None = None,
@@ -59,15 +63,23 @@ def export(
         raise ArgumentError(f"precision={precision!r} cannot be exported; use one of {PRECISIONS}")
     _require_one_stage(getattr(source, "steps", None))
     specs = _specs(source, {} if shapes is None else shapes)
-    axes = _free_axes(source.inputs, specs) if free else []
+    axes = _free_axes(source.inputs, specs) if free or sizes else []
+    wanted = [_checked_sizes(axes, each) for each in _several("sizes", sizes or None) or ()]
     graph = source.graph(specs)
     targets = choose_processors(
         cpus, system, integers=_has_codes(graph), bfloat16=precision == "bfloat16"
     )
 
-    plans = _Plans(source, graph, axes, system, precision)
-    for number, each in enumerate(targets.values()):
-        plans.add(number, each, counts)
+    covering = Covering(source, graph, axes, wanted) if axes else None
+    contents, usual = Contents(system), [specs[input].shape[axis] for input, axis, _ in axes]
+    get_backend("cpu")  # which registers the kernels
+    for processor, each in enumerate(targets.values()):
+        plan = partial(_plan, system, each, {}, precision)
+        for count in counts:
+            contents.add_plan(plan(count, graph), processor, count, usual)
+        for image, made_for in covering.plans(partial(plan, counts[-1])) if covering else ():
+            needed = [ANY_SIZE if size >= LEAST_FREE else size for size in made_for]
+            contents.add_plan(image, processor, counts[-1], needed)
     notes = {"target": str(system), "cpu": ", ".join(targets), "precision": precision}
     interface = Interface(
         prefix_for(file.stem),
@@ -76,10 +88,24 @@ def export(
         counts[-1],
         notes | {key: source.metadata[key] for key in _NOTED if key in source.metadata},
         axes,
-        [list(lines) for sizes, lines in plans.families.items() if sizes not in plans.refused],
     )
-    nbytes = write(header, file, system, interface, plans.contents, list(targets.values()))
-    return Exported(header, file, interface, nbytes, plans.contents.weight_bytes)
+    nbytes = write(header, file, system, interface, contents, list(targets.values()))
+    return Exported(
+        header, file, interface, nbytes, contents.weight_bytes, covering.score if covering else None
+    )
+
+
+def _plan(
+    system: System,
+    target: Target,
+    weights: WeightStore,
+    precision: str,
+    threads: int,
+    graph: Graph,
+    record: Record | None = None,
+) -> Image:
+    lowered = lower(graph, threads, weights, precision, target)
+    return lowered.image(record, partial(jit.request, system=system.platform))
 
 
 def _files(path: object) -> tuple[Path, Path]:
@@ -153,9 +179,21 @@ def _usual_shapes(source: Source) -> Iterator[Sequence[int | str] | None]:
             yield shape if shape and port._fits(shape) else port.shape
 
 
+def _are_positive(sizes: object) -> bool:
+    return isinstance(sizes, Sequence) and all(
+        isinstance(n, numbers.Integral) and 0 < int(n) <= MOST_FREE for n in sizes
+    )
+
+
+def _checked_sizes(axes: Sequence[FreeAxis], sizes: Any) -> Sizes:
+    if not _are_positive(sizes) or len(sizes) != len(axes):
+        names = [axis.name for axis in axes]
+        raise ArgumentError(f"sizes has {sizes!r}; give a positive size for each of {names}")
+    return tuple(map(int, sizes))
+
+
 def _checked_shape(port: Port, shape: Any) -> Shape:
-    is_list = isinstance(shape, Sequence)
-    if not (is_list and all(isinstance(n, numbers.Integral) and int(n) > 0 for n in shape)):
+    if not _are_positive(shape):
         raise ArgumentError(
             f"the shape of {port.name!r} is {shape!r}; pass positive sizes, as in (1, 3, 224, 224)"
         )
@@ -181,75 +219,3 @@ def _free_axes(ports: Sequence[Port], specs: Sequence[Spec]) -> list[FreeAxis]:
 
 def _has_codes(graph: Graph) -> bool:
     return any(x.dtype.name in CODES for node in graph.nodes for x in node.inputs)
-
-
-class _Plans:
-    def __init__(
-        self, source: Source, graph: Graph, axes: Sequence[FreeAxis], system: System, precision: str
-    ) -> None:
-        get_backend("cpu")  # which registers the kernels
-        self._source, self._graph, self._axes, self._precision = source, graph, axes, precision
-        self._compiler = functools.partial(jit.request, system=system.platform)
-        self._usual = [graph.inputs[input].shape[axis] for input, axis, _ in axes]
-        self.contents = Contents(system)
-        self.refused: set[tuple[int, ...]] = set()
-        self.families: dict[tuple[int, ...], dict[str, None]] = {}
-        """The conditions of the plans for many sizes, by the sizes that they were made from."""
-
-    def add(self, processor: int, target: Target, counts: Sequence[int]) -> None:
-        weights: WeightStore = {}
-        for threads in counts:
-            lowered = lower(self._graph, threads, weights, self._precision, target)
-            image = lowered.image(compiler=self._compiler)
-            self.contents.add_plan(image, processor, threads, self._usual)
-        if not self._axes:
-            return
-        refusals, served = [], False
-        for sizes in self._samples():
-            try:  # these have no bands, so their number of threads matters less
-                ends = sorted({counts[0], counts[-1]})
-                images = {n: self._for_many(sizes, n, weights, target) for n in ends}
-            except Exception as error:  # a user's code may need a real int
-                refusals.append(error)
-                self.refused.add(sizes)
-                continue
-            for threads, image in images.items():
-                needed = [ANY_SIZE if size >= LEAST_FREE else size for size in sizes]
-                self.contents.add_plan(image, processor, threads, needed)
-                self.families.setdefault(sizes, {}).update(dict.fromkeys(image.conditions))
-            served = True
-        if not served:
-            raise UnsupportedError(
-                f"free: no plan serves other sizes ({refusals[-1]}); leave that out, and export "
-                "once for each shape"
-            ) from refusals[-1]
-
-    def _samples(self) -> Iterator[tuple[int, ...]]:
-        """A size of 1 needs a plan of its own, so batches get one for 1 and one for more."""
-        pairs = list(zip(self._axes, self._usual, strict=True))
-        batches = {name for (_, axis, name), size in pairs if not axis or size < LEAST_FREE}
-        ones = tuple(1 if axis.name in batches else size for axis, size in pairs)
-        more = tuple(max(size, LEAST_FREE) for size in self._usual)
-        # Where only some of them are 1, the usual sizes are a third kind.
-        mixed = [tuple(self._usual)] * (min(self._usual) < LEAST_FREE)
-        return (x for x in dict.fromkeys([ones, *mixed, more]) if max(x) >= LEAST_FREE)
-
-    def _for_many(
-        self, sizes: Sequence[int], threads: int, weights: WeightStore, target: Target
-    ) -> Image:
-        shapes = [list(x.shape) for x in self._graph.inputs]
-        for (input, axis, _), size in zip(self._axes, sizes, strict=True):
-            shapes[input][axis] = size
-        with Record() as record:
-            pairs = zip(self._source.inputs, shapes, strict=True)
-            specs = [
-                Spec(record.input(x, port._size_names(len(x))), port.dtype) for port, x in pairs
-            ]
-            graph = self._source.graph(specs)
-            if [y.ndim for y in graph.outputs] != [y.ndim for y in self._graph.outputs]:
-                raise UnsupportedError("an output's number of axes changes with them")
-            lowered = lower(graph, threads, weights, self._precision, target)
-            image = lowered.image(record, self._compiler)
-            if all(map(record.is_fixed, record.free)):
-                raise UnsupportedError("a layer fixes them")
-        return image

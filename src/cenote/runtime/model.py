@@ -124,6 +124,7 @@ class Model:
         *,
         shapes: Mapping[str, Sequence[int]] | None = None,
         free: bool = False,
+        sizes: Sequence[Sequence[int]] = (),
         target: str | None = None,
         cpu: str | Sequence[str] | None = None,
         threads: int | Sequence[int] | None = None,
@@ -131,12 +132,14 @@ class Model:
         """Write `path`.h and `path`.o, which run the model in a C program with no Python.
 
         `shapes` fixes inputs' free sizes, by name; a free batch is otherwise 1. With `free`, the
-        object takes other sizes too. `target` is a system, such as "android-arm64". `cpu` and
-        `threads` say which processors and numbers of threads get a plan.
+        object takes other sizes too, and surely those in `sizes`. `target` is a system, such as
+        "android-arm64". `cpu` and `threads` say which processors and thread counts get a plan.
         """
         from cenote.runtime.exporting import export
 
-        export(self._planner.source, path, self.precision, shapes, free, target, cpu, threads)
+        export(
+            self._planner.source, path, self.precision, shapes, free, sizes, target, cpu, threads
+        )
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self.inputs))

@@ -55,8 +55,11 @@ def _compute(k: Builder, code: Instruction, a: Val, b: Val) -> tuple[Val, Val | 
 
 def follow(k: Builder, recipe: Pointer, values: Pointer, table: Pointer) -> Val:
     """Whether the plan serves the sizes among `values`. If not, the table is of no use."""
-    refused = k.variable(k.const(MASK, 0))
-    with k.loop(recipe[INSTRUCTION_COUNT]) as index:
+    refused, done = k.variable(k.const(MASK, 0)), k.variable(0)
+    with k.forever() as leave_if:
+        leave_if(refused.value | (done.value >= recipe[INSTRUCTION_COUNT]))
+        index = done.value
+        done.value = index + 1
         code, a, b = (recipe[RECIPE_HEADER_WORDS + 3 * index + word] for word in range(3))
         result = values + (recipe[GIVEN_COUNT] + index)
         for each in Instruction:
@@ -67,8 +70,8 @@ def follow(k: Builder, recipe: Pointer, values: Pointer, table: Pointer) -> Val:
                     table[a] += values[b]
                 else:
                     value, fails = _compute(k, each, values[a], values[b])
-                    result.store(value if fails is None else k.select(fails, 0, value))
-                    refused.value = refused.value if fails is None else refused.value | fails
+                    result.store(value)
+                    refused.value = refused.value if fails is None else fails
     return ~refused.value
 
 

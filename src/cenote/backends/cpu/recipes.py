@@ -57,7 +57,7 @@ class Recipe:
     def finish(self, patches: Sequence[tuple[int, Given | float]]) -> Array:
         required = self._record.required
         sizes = [self._record.size(terms, 0) for terms in required]
-        self._compute(_atoms_in([*sizes, *(number for _, number in patches)]))
+        self._compute(_atoms_in(sizes))  # the conditions come first, so that refusing is quick
         for size, (low, high, holes) in zip(sizes, required.values(), strict=True):
             value = self._value(size)
             if math.isfinite(low):
@@ -67,6 +67,7 @@ class Recipe:
             for hole in holes:
                 differs = self._add(Instruction.DIFFERS, value, self._value(hole))
                 self._add(Instruction.REQUIRE, self._value(1), differs)
+        self._compute(_atoms_in(number for _, number in patches))
         for position, number in patches:
             value = number.number if isinstance(number, Given) else self._value(number)
             self._add(Instruction.PATCH, position, value)

@@ -141,6 +141,8 @@ def test_only_processors_that_differ_get_plans(target, names, integers, bfloat16
         ({"shapes": {"x": (0, 300)}}, "positive sizes"),
         ({"shapes": {"x": 5}}, "positive sizes"),
         ({"shapes": {"x": (1, 301)}}, r"does not fit x: float32\[batch, 300\]"),
+        ({"sizes": [(1, 2)]}, r"sizes has \(1, 2\).*\['batch'\]"),
+        ({"sizes": [4]}, "sizes has 4"),
         ({"path": ""}, "names no file"),
         ({"path": "out/"}, "names no file"),
         ({"path": None}, "path=None"),
@@ -158,6 +160,11 @@ def test_bad_options(options, complaint, tmp_path, monkeypatch):
     [
         ("(float[n, m] x) => (float[] y) { y = Relu (x) }", {}, "open; give them all"),
         ("(float[4] x) => (float[4] y) { y = Relu (x) }", {"free": True}, "fixes every size"),
+        (
+            "(float[n] x, float[m] z) => (float[] y) { y = Add (x, z) }",
+            {"sizes": [(3, 4)]},
+            r"sizes=\(3, 4\): .*Add",
+        ),
         (
             "(float[n, 4] x) => (float[] y) { y = Squeeze (x) }",
             {"free": True},

@@ -55,8 +55,7 @@ def _sized(interface: Interface) -> Iterator[str]:
     for index, (input, axis, name) in enumerate(interface.free):
         usual = interface.usual_sizes[index]
         lines.append(f"  {index}: axis {axis} of input {input}, {name!r} ({usual})")
-    for index, conditions in enumerate(interface.conditions):
-        lines += ["Or if:" if index else "Sizes are served if:", *(f"  {x}" for x in conditions)]
+    lines.append("Sizes that no plan serves give CENOTE_ERROR_SIZES.")
     yield _comment(*lines)
     yield f"#define {macro}_SIZES {len(interface.free)}"
     yield f"#define {macro}_OUTPUT_AXES {interface.output_axes}\n"

@@ -32,8 +32,6 @@ class Interface(NamedTuple):
     notes: Mapping[str, str]
     free: Sequence[FreeAxis] = ()
     """The sizes that the second pair of functions takes. Without any, there is no such pair."""
-    conditions: Sequence[Sequence[str]] = ()
-    """Sizes are served if they meet all the conditions of one of these."""
 
     @property
     def usual_sizes(self) -> list[int]:
