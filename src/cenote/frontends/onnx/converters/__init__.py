@@ -19,6 +19,7 @@ from cenote.frontends.onnx.converters import (  # noqa: F401
     resize,
     sampling,
     shapes,
+    spectra,
     trigonometry,
 )
 from cenote.frontends.onnx.converters.table import CONVERTERS, OLDEST_OPSET, Converter

@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from cenote.frontends.onnx.converters.operands import (
     Numbers,
     axes_of,
@@ -13,6 +11,7 @@ from cenote.frontends.onnx.converters.operands import (
     build,
     channels_first,
     channels_last,
+    counting,
     integers,
     number,
     require,
@@ -20,7 +19,6 @@ from cenote.frontends.onnx.converters.operands import (
     transposed,
 )
 from cenote.frontends.onnx.converters.table import converts
-from cenote.graph import Constant
 from cenote.ops import Term
 from cenote.ops.elementwise import broadcast
 from cenote.ops.movement import Broadcast, Concat, Pad, Slice
@@ -162,6 +160,6 @@ def space_to_depth(x: Term, *, blocksize: int, mode: str = "DCR") -> Term:
 @converts("Trilu")
 def triangle(x: Term, k: Numbers = None, *, upper: int) -> Term:
     require_memory(Spec(x.shape[-2:], INT64), "its mask")
-    rows, columns = map(np.arange, x.shape[-2:])
-    offsets, diagonal = columns - rows[:, None], number(k, "k", 0)
-    return x.where(Constant(offsets >= diagonal if upper else offsets <= diagonal), 0)
+    rows, columns = (counting(size, axis, 2) for axis, size in enumerate(x.shape[-2:]))
+    offsets, diagonal = columns - rows, number(k, "k", 0)
+    return x.where(offsets >= diagonal if upper else offsets <= diagonal, 0)
