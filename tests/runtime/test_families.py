@@ -94,6 +94,12 @@ CROPS = """net (float[N, 4, H, W] x) => (float[N, 4, A, B] y) <
     near = Resize <mode = "nearest"> (part, , scales)
     shape = Shape(x)
     y = Resize <mode = "linear"> (near, , , shape) }"""
+PICKS = """net (float[N, T, T] x) => (float[N, T] a, float[N, 3, T] b, float[N, T, 3] c) <
+        int64 start = {0}, int64[3] ends = {-1, -3, -5}, int64[3] around = {-1, 0, 1}> {
+    lower = Trilu <upper = 0> (x)
+    a = Gather <axis = 2> (lower, start)
+    b = Gather <axis = 1> (lower, ends)
+    c = Gather <axis = 2> (x, around) }"""
 
 
 @pytest.mark.parametrize(
@@ -102,8 +108,9 @@ CROPS = """net (float[N, 4, H, W] x) => (float[N, 4, A, B] y) <
         (ATTENTION, [(2, 40, 24), (3, 9, 24), (2, 32, 24), (5, 33, 24), (2, 131, 24)]),
         (ANCHORS, [(2, 4, 20, 20), (3, 4, 7, 31), (2, 4, 45, 12)]),
         (CROPS, [(2, 4, 20, 20), (3, 4, 7, 31), (2, 4, 45, 12), (2, 4, 10, 10)]),
+        (PICKS, [(2, 20, 20), (1, 5, 5), (3, 33, 33)]),
     ],
-    ids=["attention", "anchors", "crops"],
+    ids=["attention", "anchors", "crops", "picks"],
 )
 def test_what_exporters_do_with_sizes_takes_one_plan(text, shapes, plans):
     proto = model_of(text)

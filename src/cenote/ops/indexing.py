@@ -43,7 +43,9 @@ class Indexed(Op):
 
     def checked(self, indices: Array, size: int) -> Array:
         """The indices as int64, or an error that names the first one out of range."""
-        if (outside := indices[(indices < -size) | (indices >= size)]).size:
+        # Python's numbers, since NumPy would fix a free size.
+        if indices.size and not -size <= int(indices.min()) <= int(indices.max()) < size:
+            outside = indices[(indices < -size) | (indices >= size)]
             self.require(False, OUT_OF_RANGE.format(outside[0], self.axis, size, size - 1))
         return indices.astype(INT64)
 

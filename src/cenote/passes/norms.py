@@ -16,6 +16,7 @@ from cenote.ops.logic import Equal, Where
 from cenote.ops.normalization import Moments
 from cenote.ops.reduction import Mean
 from cenote.passes.constants import reshaped, scalar
+from cenote.sizes import matches
 from cenote.spec import WIDE_FLOATS
 
 
@@ -76,7 +77,7 @@ def _vector_after(graph: Graph, y: Value, op: Op) -> tuple[Value, Value | None]:
     user, *others = graph.users[y]
     if user and not others and user.op == op and user.output.spec == y.spec:
         vector = user.inputs[user.inputs[0] is y]
-        if vector.shape[-1:] == y.shape[-1:] == (vector.spec.size,):
+        if vector.shape[-1:] == y.shape[-1:] and matches(vector.spec.size, y.shape[-1]):
             return user.output, vector
     return y, None
 

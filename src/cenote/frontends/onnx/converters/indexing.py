@@ -35,6 +35,7 @@ from cenote.ops.indexing import (
     ScatterElements,
     TopK,
 )
+from cenote.sizes import span
 from cenote.spec import FLOAT64, INT64, DType, is_float
 
 
@@ -43,11 +44,13 @@ def gather(x: Term, indices: Term, *, axis: int) -> Term:
     op = Gather(axis_of(axis, x.ndim))
     shape, size = op.infer(x.spec, indices.spec).shape, x.shape[op.axis]
     if isinstance(indices, Constant) and indices.spec.size:
-        positions = op.checked(indices.array(), size).ravel() % size
-        steps = np.diff(positions)
+        positions = op.checked(indices.array(), size).ravel()
+        first, last, steps = int(positions[0]), int(positions[-1]), np.diff(positions)
         step = int(steps[0]) if steps.size else 1
-        if step and (steps == step).all():  # as `x[:, 0]` is exported; a slice reads no indices
-            kept = range(positions[0], positions[-1] + step, step)
+        # As `x[:, 0]` is exported. A slice reads no indices.
+        if step and (steps == step).all() and (first < 0) == (last < 0):
+            origin = size if first < 0 else 0
+            kept = span(origin + first, origin + last + step, step)
             return reshaped(sliced(x, {op.axis: kept}), shape)
     return build(op, x, indices)
 
