@@ -77,7 +77,9 @@ def _vector_after(graph: Graph, y: Value, op: Op) -> tuple[Value, Value | None]:
     user, *others = graph.users[y]
     if user and not others and user.op == op and user.output.spec == y.spec:
         vector = user.inputs[user.inputs[0] is y]
-        if vector.shape[-1:] == y.shape[-1:] and matches(vector.spec.size, y.shape[-1]):
+        if vector.ndim and all(
+            matches(n, y.shape[-1]) for n in (vector.shape[-1], vector.spec.size)
+        ):
             return user.output, vector
     return y, None
 
