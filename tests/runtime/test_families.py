@@ -63,8 +63,7 @@ def test_a_reused_plan_agrees_with_the_reference(seed, plans, monkeypatch):
         x = network.input(*sizes)
         network.check(x, run_guarded(model, x, at_end=index % 3 > 0))
     assert "many" in plans
-    # An integer mean has its divisor in a scale, which fixes the size.
-    assert network.is_quantized or len(plans) <= 4
+    assert len(plans) <= 4
 
 
 ATTENTION = """net (float[N, T, 24] x) => (float[N, T, 24] y) {

@@ -15,10 +15,12 @@ import numpy as np
 from cenote.graph import Constant, Graph, Node, Value, apply, fold, rewrite
 from cenote.graph.codes import Coded, Grid, per_output
 from cenote.graph.graph import formula_of
+from cenote.graph.values import literal, literal_numbers
 from cenote.ops.activation import Clip, Relu
-from cenote.ops.arithmetic import Add, Maximum, Minimum, Mul, Sub
+from cenote.ops.arithmetic import Add, Div, Maximum, Minimum, Mul, Sub
 from cenote.ops.convolution import Conv
 from cenote.ops.elementwise import Elementwise
+from cenote.ops.free import as_dtype
 from cenote.ops.fused import MAX_INSTRUCTIONS
 from cenote.ops.linear import Linear
 from cenote.ops.logic import Cast, Xor
@@ -36,16 +38,18 @@ from cenote.ops.quantized import (
 from cenote.ops.reduction import Max, Mean
 from cenote.ops.resize import Resize
 from cenote.passes.affine import fold_affine
-from cenote.passes.constants import fold_constants
+from cenote.passes.constants import fold_constants, scalar
 from cenote.passes.layout import sink_transposes
 from cenote.passes.patterns import recognize
-from cenote.sizes import most, surely
-from cenote.spec import CODES, FLOAT32, INT32, Array
+from cenote.sizes import any_free, bounds, most, pinned, surely
+from cenote.spec import CODES, FLOAT32, INT32, Array, Spec
 from cenote.window import Axis, PoolAxis
 
 _INT8, _UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 # Beyond this many codes, a sum may not fit in 32 bits.
 _MOST_TERMS = 1 << 23
+# Over that many, a smaller scale could come to 0.
+_LEAST_SAFE_SCALE = 1e-37
 
 
 def to_integers(graph: Graph) -> Graph:
@@ -61,6 +65,9 @@ def to_integers(graph: Graph) -> Graph:
             return None if codes is None else [codes]
         if isinstance(node.op, Conv | Linear) and node.output.spec.size:
             y = _layer(node.op, *inputs)
+            return None if y is None else [y]
+        if isinstance(node.op, Mean):
+            y = _mean(node.op, inputs[0])
             return None if y is None else [y]
         coded = _forward(node, inputs)
         return coded and [coded.real()]
@@ -123,14 +130,37 @@ def _forward(node: Node, inputs: Sequence[Value]) -> Coded | None:
         return Coded(apply(Pad(op.pads, value=int(x.grid.zero)), x.integers), x.grid)
     if isinstance(op, Mul) and (other := Coded.behind(inputs[1])) and other.is_plain:
         return Coded.sums(x.centered() * other.centered(), x.grid.scale * other.grid.scale)
-    if isinstance(op, Mean) and 0 < (count := op.count(inputs[0].shape)) <= _MOST_TERMS:
-        return Coded.sums(x.centered().sum(op.axes), x.grid.scale / np.float32(count))
     if isinstance(op, AvgPool) and op.taps <= _MOST_TERMS:
         return _average(op, x)
     return None
 
 
+def _mean(op: Mean, real: Value) -> Value | None:
+    """Sums, with the count in their scale. If that is free, the plan works the scale out."""
+    x, count = Coded.behind(real), op.count(real.shape)
+    if x is None or not x.is_plain or not real.spec.size or count > _MOST_TERMS:
+        return None
+    count = pinned(count) if x.grid.scale < _LEAST_SAFE_SCALE else count
+    divisor = literal([as_dtype(count, FLOAT32)], Spec((), FLOAT32))
+    (scale,) = fold(Div(), [Constant(x.grid.scale), divisor])
+    return apply(Dequantize(), x.centered().sum(op.axes), scale, Constant(np.zeros((), INT32)))
+
+
+def _padded(op: AvgPool, x: Coded) -> tuple[AvgPool, Coded]:
+    """The same sums and divisors with the pads in the codes, which needs no table for each size."""
+    window = [a for a in op.window if isinstance(a, Axis) and bounds(a.after - a.overhang)[0] >= 0]
+    if not (op.count_padding and any_free(op.sizes) and len(window) == len(op.axes)):
+        return op, x
+    pads = {axis: (a.before, a.after) for axis, a in zip(op.axes, window, strict=True)}
+    if all(surely(pair, (0, 0)) for pair in pads.values()):
+        return op, x
+    pad = Pad(tuple(pads.get(i, (0, 0)) for i in range(x.integers.ndim)), value=int(x.grid.zero))
+    window = [a._replace(size=a.before + a.size + a.after, before=0, after=0) for a in window]
+    return replace(op, window=tuple(window)), Coded(apply(pad, x.integers), x.grid)
+
+
 def _average(op: AvgPool, x: Coded) -> Coded | None:
+    op, x = _padded(op, x)
     # Where every window is whole, one of them stands for all, at any size.
     whole = [a for a in op.window if isinstance(a, Axis) and surely(abs(a.before) + a.overhang, 0)]
     windows = (
@@ -211,10 +241,10 @@ def _fits(x: Coded, filters: Value, bias: Array) -> bool:
 def _encode(y: Value, grid: Grid, depth: int = MAX_INSTRUCTIONS) -> Value | None:
     """The codes of `y` on `grid` in integer ops, if there are such."""
     zero = Constant(grid.zero)
-    if coded := Coded.behind(y):
-        if coded.grid.same_as(grid):
-            return coded.integers
-        return apply(Requantize(), coded.centered(), _ratio(coded, grid), zero)
+    if (coded := Coded.behind(y)) and coded.grid.same_as(grid):
+        return coded.integers
+    if terms := _rescaled(y, grid):
+        return apply(Requantize(), *terms, zero)
     if (node := y.node) is None or not depth:
         return None
     op, inputs = node.op, node.inputs
@@ -222,10 +252,9 @@ def _encode(y: Value, grid: Grid, depth: int = MAX_INSTRUCTIONS) -> Value | None
         return _clamped(codes, grid, op)
     if codes := _looked_up(y, grid):
         return codes
-    if isinstance(op, Add | Sub) and (a := Coded.behind(inputs[0])):
-        if b := Coded.behind(inputs[1]):
-            factors = _ratio(a, grid), _ratio(b, grid, -1 if isinstance(op, Sub) else 1)
-            return apply(RequantizeSum(), a.centered(), factors[0], b.centered(), factors[1], zero)
+    if isinstance(op, Add | Sub) and (a := _rescaled(inputs[0], grid)):
+        if b := _rescaled(inputs[1], grid, -1 if isinstance(op, Sub) else 1):
+            return apply(RequantizeSum(), *a, *b, zero)
     elif isinstance(op, Concat):
         parts = (
             _encode(x, grid, depth // 2) or apply(Quantize(), x, *grid.operands) for x in inputs
@@ -236,16 +265,24 @@ def _encode(y: Value, grid: Grid, depth: int = MAX_INSTRUCTIONS) -> Value | None
     return None
 
 
-def _ratio(coded: Coded, grid: Grid, sign: int = 1) -> Constant:
+def _rescaled(y: Value, grid: Grid, sign: int = 1) -> tuple[Value, Value] | None:
+    """The centred integers behind `y`, and the factor that takes them to steps of `grid`."""
     with np.errstate(over="ignore"):
-        return Constant(np.asarray(sign * coded.grid.scale / grid.scale, FLOAT32))
+        if coded := Coded.behind(y):
+            ratio = np.asarray(sign * coded.grid.scale / grid.scale, FLOAT32)
+            return coded.centered(), Constant(ratio)
+        if y.node and isinstance(y.node.op, Dequantize):
+            sums, scale, zero = y.node.inputs
+            if literal_numbers(scale) is not None and sums.dtype == INT32 and scalar(zero) == 0:
+                return sums, fold(Div(), [scale, Constant(np.asarray(sign * grid.scale))])[0]
+    return None
 
 
 def _clamped(codes: Value, grid: Grid, op: Relu | Clip) -> Value:
     """Quantizing keeps order, so a clamp can come after it. Mostly saturation has done it."""
-    bounds = (op.low, op.high) if isinstance(op, Clip) else (0, math.inf)
+    ends = (op.low, op.high) if isinstance(op, Clip) else (0, math.inf)
     with np.errstate(over="ignore"):
-        low, high = Quantize().evaluate([np.array(bounds, FLOAT32), *grid])[0].tolist()
+        low, high = Quantize().evaluate([np.array(ends, FLOAT32), *grid])[0].tolist()
     limits = np.iinfo(codes.dtype)
     codes = codes.apply(Maximum(), low) if low > limits.min else codes
     return codes.apply(Minimum(), high) if high < limits.max else codes

@@ -16,7 +16,7 @@ from cenote.ops.arithmetic import Floor, Minimum
 from cenote.ops.base import inverse
 from cenote.ops.indexing import Gather
 from cenote.ops.resize import Resize, Sampling
-from cenote.sizes import any_free, hint, is_free, most, plainest, surely
+from cenote.sizes import any_free, bounds, hint, is_free, most, plainest, surely
 from cenote.spec import FLOAT32, INT64
 
 
@@ -41,13 +41,22 @@ def _scale(s: Sampling) -> float | None:
     return s.scale if any(surely(s.length, length) for length in lengths) else None
 
 
+def _has_no_stray_ties(s: Sampling) -> bool:
+    """Whether multiplying by the rounded reciprocal finds the cells that dividing does."""
+    if scale := _scale(s):
+        is_even = scale % 1 == 0 or math.frexp(scale)[0] == 0.5
+        # A reciprocal that was rounded down leaves some multiples just short of their cell.
+        return is_even and scale * float(np.float32(1 / scale)) >= 1 - 2**-25
+    # Back up a stride of 2, as in a feature pyramid. Near ties first differ at a length of 4,189.
+    low, high = bounds(s.length - 2 * s.size)
+    return low >= -1 and high <= 1 and _is_ratio(s)
+
+
 def _options(s: Sampling) -> dict[str, Any] | None:
     """The attributes under which every runtime reads the same cells."""
-    coordinates, scale = s.coordinates, _scale(s)
+    coordinates = s.coordinates
     if coordinates == "pytorch_nearest":
-        # A reciprocal that was rounded down leaves some multiples just short of their cell.
-        is_exact = scale and (scale % 1 == 0 or math.frexp(scale)[0] == 0.5)
-        if not (scale and is_exact and scale * float(np.float32(1 / scale)) >= 1 - 2**-25):
+        if not _has_no_stray_ties(s):
             return None
         coordinates = "asymmetric"
     if s.antialias or s.exclude_outside or coordinates.startswith("tf_") or s.cubic != -0.75:
