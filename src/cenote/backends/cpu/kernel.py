@@ -59,6 +59,7 @@ class KernelBuilder(Builder):
         self._next_word, self._slots = Pointer(words, INT64), Pointer(slots, INT64)
         self._scratch = scratch
         self._arguments = {name: self._read(kind) for name, kind in signature}
+        self.end_prologue()
 
     def _word(self) -> Val:
         word, self._next_word = self._next_word.load(), self._next_word + 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from cenote.backends.cpu.codegen.pointers import Count, Pointer
@@ -22,6 +23,7 @@ from cenote.spec import DType
 
 # Without these, LLVM splits each 512-bit vector in two, and may turn loops into libc calls.
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
+_NAME = re.compile(r"%\w+")
 
 
 class Builder:
@@ -34,10 +36,14 @@ class Builder:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
+        self._prologue: list[str] = []
+        self._fixed: set[str] = set()
+        self._hoisted: dict[str, str] = {}
+        self._is_hoisting = False
 
     def finish(self, name: str) -> str:
         parameters = ", ".join(map(str, self.parameters))
-        body = "\n".join([*self._allocas, *self._lines, "  ret void"])
+        body = "\n".join([*self._allocas, *self._prologue, *self._lines, "  ret void"])
         # For Windows, which grows a stack a page at a time. On x86 LLVM knows when it is there.
         probing = ' "probe-stack"="inline-asm"' * (self.target.arch == "aarch64")
         function = f"define void @{name}({parameters}) {_ATTRIBUTES}{probing} {{\n{body}\n}}\n"
@@ -50,8 +56,29 @@ class Builder:
 
     def emit(self, type: Type, text: str) -> Val:
         name = f"%v{next(self._numbers)}"
-        self.line(f"{name} = {text}")
-        return Val(self, type, name)
+        if not (self._is_hoisting and self._fixed.issuperset(_NAME.findall(text))):
+            self.line(f"{name} = {text}")
+            return Val(self, type, name)
+        if text not in self._hoisted:
+            self._prologue.append(f"  {name} = {text}")
+            self._fixed.add(name)
+            self._hoisted[text] = name
+        return Val(self, type, self._hoisted[text])
+
+    def end_prologue(self) -> None:
+        """What has been written so far, with no branch in it, is fixed for the whole call."""
+        self._prologue, self._lines = self._lines, []
+        self._fixed = {line.split(None, 1)[0] for line in self._prologue}
+
+    @contextlib.contextmanager
+    def hoisting(self, wanted: bool = True) -> Iterator[None]:
+        """What is written here from fixed values alone runs once, in the prologue.
+
+        LLVM leaves it in a loop that is short of registers. It must be safe to run early.
+        """
+        self._is_hoisting = wanted
+        yield
+        self._is_hoisting = False
 
     def alloca(self, what: str) -> Val:
         name = f"%v{next(self._numbers)}"

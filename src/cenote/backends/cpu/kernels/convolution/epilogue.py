@@ -66,14 +66,18 @@ class Epilogue(NamedTuple):
 
     def store(self, k: KernelBuilder, total: Val, pixel: Val, channel: Val, count: Count) -> None:
         """Finish one vector. `pixel` counts rows of the whole result."""
-        values = [total]
+        # Making bounds and offsets of the zero points would be a third of the work on codes.
+        values, integers = [total], total.type.kind != "f"
         for reach, start, pitch in zip(self.reaches, k["operands"], k["pitches"], strict=True):
-            row = start + pixel * pitch if reach == "pixel" else start
-            values.append(
-                row.constant() if reach == "scalar" else (row + channel).load(total.lanes, count)
-            )
+            if reach == "scalar":
+                with k.hoisting(integers):
+                    values.append(start.constant())
+            else:
+                row = start + pixel * pitch if reach == "pixel" else start
+                values.append((row + channel).load(total.lanes, count))
         dtypes = [total.type.dtype, *(operand.dtype for operand in k["operands"])]
-        (result,) = emit_formula(k, self.formula, values, dtypes)
+        with k.hoisting(integers):
+            (result,) = emit_formula(k, self.formula, values, dtypes)
         (k["y"] + pixel * k["y_pitch"] + channel).store(result, count)
 
     def store_tile(
