@@ -6,17 +6,19 @@ sum is rounded by itself, never fused, which makes the results the same on every
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cenote.ops.arithmetic import Maximum, Minimum
+from cenote.ops.arithmetic import Maximum
 from cenote.ops.base import Op
 from cenote.ops.convolution import Conv
 from cenote.ops.elementwise import Elementwise
-from cenote.ops.reduction import Max, Min
+from cenote.ops.reduction import Max
 from cenote.spec import CODES, FLOAT32, INT32, Array, DType, Spec
+from cenote.window import Axis
 
 if TYPE_CHECKING:
     from cenote.ops.term import Term
@@ -56,10 +58,11 @@ class Quantize(Encoding):
 def quantized_on_its_range(x: Term) -> list[Term]:
     """uint8 codes, and the scale and zero point that just span 0 and all of `x`."""
     axes = tuple(range(x.ndim))
-    low = x.apply(Min(axes)).reshape(()).apply(Minimum(), 0)
-    scale = (x.apply(Max(axes)).reshape(()).apply(Maximum(), 0) - low) / 255
+    peaks = [side.apply(Max(axes)) for side in (x, -x)]  # as two maxima, they share one pass
+    above, below = (peak.reshape(()).apply(Maximum(), 0) for peak in peaks)
+    scale = (above + below) / 255
     scale = scale.where(scale > 0, 1)
-    zero = (-low).apply(Quantize(), scale, x.constant(np.zeros((), np.uint8)))
+    zero = below.apply(Quantize(), scale, x.constant(np.zeros((), np.uint8)))
     return [x.apply(Quantize(), scale, zero), scale, zero]
 
 
@@ -164,3 +167,14 @@ class ConvInteger(Op):
 
     def details(self) -> str:
         return self.conv.details()
+
+
+def linear_integer(x: Term, weight: Term, bias: Term, zero: Term) -> Term:
+    """`ConvInteger` along the last axis. A reshape after it would part it from its epilogue."""
+    *outer, depth = x.shape
+    if not 1 <= len(outer) <= 3:
+        rows = linear_integer(x.reshape((math.prod(outer), depth)), weight, bias, zero)
+        return rows.reshape((*outer, weight.shape[0]))
+    window = tuple(map(Axis.identity, outer[1:]))
+    filters = weight.reshape((weight.shape[0], *[1] * len(window), depth))
+    return x.apply(ConvInteger(Conv(window)), filters, bias, zero)

@@ -34,6 +34,7 @@ from cenote.ops.quantized import (
     Quantize,
     Requantize,
     RequantizeSum,
+    linear_integer,
 )
 from cenote.ops.reduction import Max, Mean
 from cenote.ops.resize import Resize
@@ -203,9 +204,7 @@ def _layer(
     if isinstance(op, Conv):
         sums = apply(ConvInteger(op), x.integers, *operands)
     else:
-        *outer, depth = x.integers.shape
-        rows = x.integers.reshape((math.prod(outer), depth))
-        sums = apply(ConvInteger(Conv(())), rows, *operands).reshape((*outer, len(scales)))
+        sums = linear_integer(x.integers, *operands)
     y = Coded.sums(sums, scales).real()
     return y if late is None else y + late
 

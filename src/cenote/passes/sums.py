@@ -1,4 +1,4 @@
-"""Sums of elementwise results: the terms are computed on the way in, and never stored."""
+"""Sums and maxima of elementwise results, which are computed on the way in and never stored."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from cenote.graph import Graph, Input, Node, Value, apply_all, rewrite
 from cenote.graph.graph import formula_of, operands_of
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.fused import MAX_INSTRUCTIONS, Reduced
-from cenote.ops.reduction import Mean, Sum
+from cenote.ops.reduction import Max, Mean, Sum
 from cenote.sizes import surely
 from cenote.spec import FLOAT32, FLOAT64, INT32
 
@@ -15,7 +15,7 @@ def fuse_sums(graph: Graph) -> Graph:
     """Like sums that follow each other share one pass, as the two in batch norm's gradient do."""
     batches: list[list[Node]] = []
     for previous, node in zip((None, *graph.nodes), graph.nodes, strict=False):
-        if isinstance(node.op, Sum | Mean) and node.output.dtype in (FLOAT32, FLOAT64, INT32):
+        if isinstance(node.op, Sum | Mean | Max) and node.output.dtype in (FLOAT32, FLOAT64, INT32):
             if batches and batches[-1][-1] is previous and _alike(batches[-1], node):
                 batches[-1].append(node)
             else:
@@ -33,7 +33,7 @@ def fuse_sums(graph: Graph) -> Graph:
             operands = list(
                 dict.fromkeys([*operands_of(members), *(x for x in summed if x not in computed)])
             )
-            assert isinstance(node.op, Sum | Mean)
+            assert isinstance(node.op, Sum | Mean | Max)
             op = Reduced(node.op, formula_of(members, operands, summed))
             results = apply_all(op, *(new.get(x, x) for x in operands))
             new.update(zip((member.output for member in batch), results, strict=True))

@@ -20,7 +20,15 @@ from cenote.backends.devices import require_precision
 from cenote.graph import Constant, apply
 from cenote.ops.convolution import Conv
 from cenote.ops.movement import Concat, Slice
-from cenote.ops.quantized import Center, ConvInteger, Lookup, Requantize, RequantizeSum
+from cenote.ops.quantized import (
+    Center,
+    ConvInteger,
+    Lookup,
+    Requantize,
+    RequantizeSum,
+    linear_integer,
+    quantized_on_its_range,
+)
 from cenote.selftest.drawing import conv_operands, random_window
 from cenote.window import make_window
 from tests.kernels import assembly, assert_close, check, graph_of, random_array, run_guarded
@@ -117,6 +125,25 @@ def test_operands_that_are_only_known_at_run_time(instructions, rng):
         shapes = {"uint8": (2, 5, 6, groups * inputs), "int16": (8, 3, 3, inputs), "int32": (8,)}
         arrays = [random_array(rng, shape, dtype) for dtype, shape in shapes.items()]
         check(ConvInteger(Conv(window, groups)), *arrays, np.array(7, np.uint8))
+
+
+@pytest.mark.parametrize("outer", [(), (2, 5), (2, 1, 2, 3)], ids=str)
+def test_a_dynamically_quantized_product(instructions, rng, outer):
+    weight = Constant(rng.integers(-64, 65, (19, 10), np.int8))
+    bias = Constant(rng.integers(-99, 99, 19, np.int32))
+
+    def layer(x):
+        codes, scale, zero = quantized_on_its_range(x)
+        return linear_integer(codes, weight, bias, zero).astype(np.dtype("f4")) * scale
+
+    x = random_array(rng, (*outer, 10))
+    expected = get_backend("reference").compile(graph_of(layer, [x]), 1, {}).run([x])
+    np.testing.assert_array_equal(check(layer, x)[0], expected[0])
+    if len(outer) == 2:
+        kernels = kernels_of(layer, x)
+        assert kernels.count("reduce") == 1
+        assert kernels[-1].startswith("pointwise")
+        assert kernels[-1].endswith("int8") or BEST.arch != "x86_64"
 
 
 @pytest.mark.parametrize("channels", [(1, 12, 20), (20, 1, 1)], ids=str)

@@ -27,7 +27,14 @@ from cenote.ops.arithmetic import Mul, Round
 from cenote.ops.convolution import Conv
 from cenote.ops.logic import Cast
 from cenote.ops.movement import Slice
-from cenote.ops.quantized import Center, ConvInteger, Dequantize, Quantize, quantized_on_its_range
+from cenote.ops.quantized import (
+    Center,
+    ConvInteger,
+    Dequantize,
+    Quantize,
+    linear_integer,
+    quantized_on_its_range,
+)
 from cenote.spec import CODES, FLOAT32, FLOAT64, INT32, DType, is_float
 
 UINT8 = np.dtype(np.uint8)
@@ -162,13 +169,13 @@ def qlinear_matmul(
     return quantize(layers.matmul(left, right), y_scale, y_zero, axis=-2)
 
 
-def _sums(conv: Conv, x: Term, zero: Term | None, weight: Term, weight_zero: Term | None) -> Term:
+def _operands(x: Term, zero: Term | None, weight: Term, weight_zero: Term | None) -> list[Term]:
     """`weight` has its outputs first, and `weight_zero` one number or one for each of them."""
     weight_zero = _aligned(or_zero(weight_zero, weight.dtype), weight, 0)
     if weight.dtype == UINT8 or not isinstance(weight_zero, Constant) or weight_zero.array().any():
         weight = build(Cast(np.dtype(np.int16)), build(Center(), weight, weight_zero))
     bias = Constant(np.zeros(weight.shape[0], INT32))
-    return x.apply(ConvInteger(conv), weight, bias, or_zero(zero, x.dtype))
+    return [weight, bias, or_zero(zero, x.dtype)]
 
 
 @converts("ConvInteger")
@@ -187,7 +194,8 @@ def conv_integer(
 ) -> Term:
     kernel = layers.kernel_of(x, weight, kernel_shape)
     conv = Conv(forward_window(x, kernel, strides, pads, dilations, auto_pad), group)
-    return channels_first(_sums(conv, channels_last(x), x_zero, channels_last(weight), weight_zero))
+    operands = _operands(x, x_zero, channels_last(weight), weight_zero)
+    return channels_first(channels_last(x).apply(ConvInteger(conv), *operands))
 
 
 @converts("MatMulInteger")
@@ -195,9 +203,7 @@ def matmul_integer(
     a: Term, b: Term, a_zero: Term | None = None, b_zero: Term | None = None
 ) -> Term:
     if a.ndim and b.ndim == 2 and (a_zero is None or a_zero.spec.size == 1):
-        rows = a.reshape((math.prod(a.shape[:-1]), a.shape[-1]))
-        y = _sums(Conv(()), rows, a_zero, transposed(b, (1, 0)), b_zero)
-        return y.reshape((*a.shape[:-1], b.shape[1]))
+        return linear_integer(a, *_operands(a, a_zero, transposed(b, (1, 0)), b_zero))
     left = a.apply(Center(), _by_matrix_axis(or_zero(a_zero, a.dtype), a, -2))
     right = b.apply(Center(), _by_matrix_axis(or_zero(b_zero, b.dtype), b, -1))
     return layers.matmul(left.astype(FLOAT64), right.astype(FLOAT64)).astype(INT32)  # exact

@@ -19,6 +19,7 @@ from cenote.backends.cpu.kernels.elementwise import streamable
 from cenote.backends.cpu.kernels.mapping import map_views
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.graph import Constant, Node, Value
+from cenote.ops.arithmetic import Mul, Sub
 from cenote.ops.fused import Formula, Instruction, parts_of
 from cenote.ops.logic import Cast
 from cenote.ops.quantized import Center, ConvInteger
@@ -26,6 +27,10 @@ from cenote.spec import CODES, INT32, Array, DType
 from cenote.window import Window
 
 _INT8, _INT16, _UINT8 = np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.uint8)
+# (bias, sums, zero) -> bias - sums * zero
+_LESS_PRODUCT = Formula(
+    (Instruction(Cast(INT32), (2,)), Instruction(Mul(), (1, 3)), Instruction(Sub(), (0, 4))), (5,)
+)
 
 
 def _never_saturates(weight: Array, run: int) -> bool:
@@ -36,7 +41,7 @@ def _never_saturates(weight: Array, run: int) -> bool:
 
 
 def _choose_dot(lowering: Lowering, weight: Value, filters: Filters, window: Window) -> Dot:
-    """For a constant zero point and bias."""
+    """For a layer whose bias can take back the zero point."""
     target = lowering.target
     wide = Dot.SHORTS if target.arch == "x86_64" else Dot.PLAIN
     if not (isinstance(weight, Constant) and weight.dtype == _INT8 and filters.depth):
@@ -76,13 +81,25 @@ def _as_bytes(
     return lowering.named(copy_with_slack(lowering, lowering.view(x), slack)), zero
 
 
+def _sums(lowering: Lowering, weight: Constant) -> View:
+    axes = tuple(range(1, weight.ndim))
+    return lowering.stored((weight.key, "sums"), lambda: weight.array().sum(axes, INT32))
+
+
 def _corrected(lowering: Lowering, bias: Constant, weight: Constant, zero: int) -> Constant:
     if not zero:
         return bias
-    axes = tuple(range(1, weight.ndim))
-    sums = lowering.stored((weight.key, "sums"), lambda: weight.array().sum(axes, INT32))
-    assert sums.buffer.array is not None
-    return Constant(bias.array() - np.int32(zero) * sums.buffer.array)
+    sums = _sums(lowering, weight).buffer.array
+    assert sums is not None
+    return Constant(bias.array() - np.int32(zero) * sums)
+
+
+def _corrected_in_each_run(lowering: Lowering, bias: Value, weight: Constant, zero: Value) -> Value:
+    """For a zero point that comes from the input's own range."""
+    result = lowering.temporary(bias.shape, INT32)
+    operands = [lowering.view(bias), _sums(lowering, weight), lowering.dense(zero).reshaped(())]
+    map_views(lowering, _LESS_PRODUCT, operands, [result])
+    return lowering.named(result)
 
 
 @lowers(ConvInteger, dtypes=CODES)
@@ -97,17 +114,21 @@ def lower_conv_integer(lowering: Lowering, node: Node) -> None:
             slides(in_two_dimensions(window), in_phases=True) and filters.groups >= LEAST_LANES
         )
     padding, overruns = 0, not filters.is_depthwise and not is_stem(filters, window)
+    pads = any(axis.before > 0 or axis.overhang for axis in window)
     if (
         in_bytes
-        and isinstance(zero, Constant)
+        and (isinstance(zero, Constant) or not pads)
         and isinstance(weight, Constant)
         and isinstance(bias, Constant)
     ):
         read = _UINT8 if filters.is_depthwise else byte_inputs(lowering.target)
         slack = -filters.inputs % dot.group if overruns else 0
-        x, padding = _as_bytes(lowering, x, zero.array().item(), read, slack)
+        known = zero.array().item() if isinstance(zero, Constant) else 0
+        x, padding = _as_bytes(lowering, x, known, read, slack)
         signs = read != byte_inputs(lowering.target) and dot is Dot.BYTES
         bias = _corrected(lowering, bias, weight, padding - 128 * signs)
+        if not isinstance(zero, Constant):
+            bias = _corrected_in_each_run(lowering, bias, weight, zero)
     else:
         x86 = lowering.target.arch == "x86_64"
         dot = Dot.SHORTS if x86 and not filters.is_depthwise else Dot.PLAIN
