@@ -3,6 +3,8 @@
     python benchmarks/int8.py                                  # speed; exports models on first use
     python benchmarks/int8.py resnet50 --models DIR --int8 DIR # your files, and a folder to reuse
     python benchmarks/int8.py resnet18 --models DIR --photos DIR --accuracy
+    python benchmarks/int8.py --dynamic                        # a ViT that ONNX Runtime quantized
+    python benchmarks/int8.py --reading                        # PaddleOCR's recognisers
 
 Each runtime runs what its own quantizer made from the same samples: `cenote.quantize`, ONNX
 Runtime's `quantize_static` (min-max, weights by channel) and NNCF. The files are kept in the
@@ -11,21 +13,27 @@ Runtime's `quantize_static` (min-max, weights by channel) and NNCF. The files ar
 100 of the photos calibrate and the others measure. A photo's class is the number that starts its
 name, as in 281_tabby.jpg. Without photos the samples are crops of the one that comes with cenote,
 which serves for timing only.
+
+`--dynamic` runs one file from `quantize_dynamic` in all three. `--reading` calibrates on rendered
+lines cut to 320 pixels, and counts the whole new ones that read exactly as in float.
 """
 
 import argparse
+import itertools
 import logging
+import random
 import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from models import onnxruntime_runner, openvino_runner
 from networks import find_models
 from onnxruntime import quantization
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from timing import PAUSE, describe_machine, format_table, import_openvino, milliseconds, race
 
 import cenote
@@ -37,6 +45,8 @@ from cenote.zoo.photos import SAMPLE_PHOTO
 
 NAMES = ("resnet18", "resnet50", "googlenet", "mobilenet_v3_large")
 CALIBRATION = 100
+RECOGNISERS = ("ppocr_v4_rec", "ppocr_v6_rec")
+CALIBRATION_LINES, NEW_LINES = 50, 120
 # Runtimes round differently, and a network amplifies that, so two runs of one file differ by
 # about the noise of quantizing. A wrong result is as far off as an unrelated one: under 0 dB.
 LEAST_SNR = 3
@@ -111,7 +121,6 @@ QUANTIZERS = {
 
 
 def quantized_files(path: Path, samples: Photos, folder: Path) -> dict[str, Path]:
-    folder.mkdir(parents=True, exist_ok=True)
     files = {}
     for name, (suffix, quantize) in QUANTIZERS.items():
         files[name] = folder / f"{path.stem}.{suffix}"
@@ -136,21 +145,29 @@ def contestants(
 
 
 def measure_speed(
-    path: Path, files: dict[str, Path], others: Photos, options: argparse.Namespace
+    path: Path,
+    files: dict[str, Path],
+    others: Photos,
+    options: argparse.Namespace,
+    exact: bool = True,
 ) -> Iterator[list[str]]:
     x = next(iter(others))
     for threads in options.threads:
         runners = contestants(path, files, x, threads)
-        check_results(files, runners, {others.model.inputs[0].name: x})
+        check_results(files, runners, {others.model.inputs[0].name: x}, exact)
         seconds = race(runners, rounds=options.rounds, pause=PAUSE if threads > 1 else 0)
         ratios = [f"{t / seconds['cenote']:.2f}×" for who, t in seconds.items() if who != "cenote"]
         yield [path.stem, str(threads), *map(milliseconds, seconds.values()), *ratios]
 
 
-def check_results(files: dict[str, Path], runners: dict, feeds: dict[str, np.ndarray]) -> None:
-    """Stop unless cenote gives its reference's bits, and all the results are near each other."""
+def check_results(
+    files: dict[str, Path], runners: dict, feeds: dict[str, np.ndarray], exact: bool
+) -> None:
+    """Stop unless the results are near each other. With no float steps, cenote's is `exact`."""
     (x,) = feeds.values()
-    if not np.array_equal(runners["cenote"]()[0], cenote.load(files["cenote"], "reference")(x)):
+    if exact and not np.array_equal(
+        runners["cenote"]()[0], cenote.load(files["cenote"], "reference")(x)
+    ):
         sys.exit(f"{files['cenote']}: cenote's kernels differ from its reference")
     for name in ("cenote", "ONNX Runtime"):
         pair = onnxruntime_runner(files[name], feeds, 1)(), [cenote.load(files[name])(x)]
@@ -185,7 +202,7 @@ def measure_accuracy(
     top1 = {name: 100 * np.mean(y.argmax(1) == classes) for name, y in logits.items()}
     expected = logits.pop("cenote float32")
     for name, y in logits.items():
-        agreement, snr = Fidelity.of([([expected], [y])])
+        agreement, snr, _ = Fidelity.of([([expected], [y])])
         loss = top1["cenote float32"] - top1[name]
         file = files.get(name, files["cenote"])
         size = sum(part.stat().st_size for part in file.parent.glob(f"{file.stem}.*"))
@@ -193,6 +210,65 @@ def measure_accuracy(
         yield [path.stem, name, f"{loss:.2f}", f"{agreement:.2%}", f"{snr:.1f}", shrinks]
 
 
+def measure_dynamic(path: Path, folder: Path, options: argparse.Namespace) -> Iterator[list[str]]:
+    if not (file := folder / f"{path.stem}.dynamic.onnx").exists():
+        quantization.quantize_dynamic(path, file, op_types_to_quantize=["MatMul", "Gemm"])
+    others = Photos(cenote.load(path), split_photos(None)[1])
+    yield from measure_speed(path, dict.fromkeys(QUANTIZERS, file), others, options, exact=False)
+
+
+def text_lines(count: int) -> Iterator[np.ndarray]:
+    """Words of Python's manual and numbers, cropped and scaled as a text detector leaves them."""
+    from pydoc_data.topics import topics
+
+    rng, words = random.Random(0), re.findall(r"[A-Za-z]{2,}[,.]?", topics["execmodel"])
+    words += (str(rng.randrange(10**5)) for _ in range(len(words) // 6))
+    for _ in range(count):
+        text = " ".join(rng.choices(words, k=rng.randrange(3, 8)))
+        font, margin = ImageFont.load_default(rng.randrange(18, 28)), rng.randrange(3, 7)
+        left, top, right, bottom = font.getbbox(text)
+        line = Image.new("RGB", (right - left + 2 * margin, bottom - top + 2 * margin), "white")
+        ImageDraw.Draw(line).text((margin - left, margin - top), text, "black", font)
+        pixels = np.array(line.resize((48 * line.width // line.height, 48), Image.BILINEAR), "f4")
+        yield pixels.transpose(2, 0, 1)[None] / 127.5 - 1
+
+
+def at_width(line: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(line[..., :width], [(0, 0)] * 3 + [(0, max(width - line.shape[-1], 0))])
+
+
+def text_of(scores: np.ndarray) -> list[int]:
+    return [letter for letter, _ in itertools.groupby(scores[0].argmax(-1)) if letter]
+
+
+def measure_reading(path: Path, folder: Path, options: argparse.Namespace) -> Iterator[list[str]]:
+    lines = list(text_lines(CALIBRATION_LINES + NEW_LINES))
+    if not (file := folder / f"{path.stem}.cenote.onnx").exists():
+        samples = (at_width(line, 320) for line in lines[:CALIBRATION_LINES])
+        cenote.quantize(cenote.load(path), samples).save(file)
+    # RapidOCR sorts its lines, and pads each six to the widest of them.
+    new = sorted(lines[CALIBRATION_LINES:], key=np.size)
+    new = [at_width(x, max(new[i // 6 * 6 + 5].shape[-1], 320)) for i, x in enumerate(new)]
+    models = [cenote.load(each) for each in (path, file)]
+    same = np.mean([text_of(models[0](x)) == text_of(models[1](x)) for x in new])
+    for threads in options.threads:
+        x, models = new[len(new) // 2], [cenote.load(f, threads=threads) for f in (path, file)]
+        runners = {"float32": partial(models[0], x), "int8": partial(models[1], x)}
+        slow, fast = race(runners, rounds=options.rounds, pause=PAUSE * (threads > 1)).values()
+        times = [milliseconds(slow), milliseconds(fast), f"{slow / fast:.2f}×"]
+        yield [path.stem, str(threads), f"{same:.1%}", *times]
+
+
+def measure_photos(path: Path, folder: Path, options: argparse.Namespace) -> Iterator[list[str]]:
+    model, measure = cenote.load(path), measure_accuracy if options.accuracy else measure_speed
+    samples, others = (Photos(model, part) for part in split_photos(options.photos))
+    return measure(path, quantized_files(path, samples, folder), others, options)
+
+
+READING = (
+    ["model", "threads", "lines as in float", "float32", "int8", "over float32"],
+    f"Of {NEW_LINES} new lines, and milliseconds for the one of median width.",
+)
 SPEED = (
     ["model", "threads", "cenote float32", *QUANTIZERS, "over float32", "over ORT", "over OV"],
     "Milliseconds a call at batch 1, in int8 but for the first, and cenote's int8 speed-ups.",
@@ -207,33 +283,39 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", default=NAMES, help=f"default: {' '.join(NAMES)}")
+    parser.add_argument("names", nargs="*", help=f"default: {' '.join(NAMES)}")
     parser.add_argument("--models", type=Path, metavar="DIR", help="a folder of NAME.onnx files")
     parser.add_argument("--int8", type=Path, metavar="DIR", help="where quantized files are kept")
     parser.add_argument("--photos", type=Path, metavar="DIR", help="more than 100 photos")
-    parser.add_argument("--accuracy", action="store_true", help="measure that, and not speed")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--accuracy", action="store_true", help="measure that, and not speed")
+    kinds.add_argument("--dynamic", action="store_true", help="ranges found in each run")
+    kinds.add_argument("--reading", action="store_true", help="text recognisers")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if options.accuracy and not (options.photos and options.models):
         parser.error("--accuracy needs --photos, and trained models in --models")
 
-    measure = measure_accuracy if options.accuracy else measure_speed
+    measure, names, table = measure_photos, NAMES, ACCURACY if options.accuracy else SPEED
+    if options.dynamic:
+        measure, names = measure_dynamic, ("vit_small",)
+    elif options.reading:
+        measure, names, table = measure_reading, RECOGNISERS, READING
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         # What is kept unasked must not depend on the options, or a later run would misuse it.
         usual = not (options.photos or options.models)
         folder = options.int8 or (cache_folder() / "benchmark-int8" if usual else Path(scratch))
-        for path in find_models(options.names, options.models):
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in find_models(options.names or list(names), options.models):
             try:
-                model = cenote.load(path)
-                samples, others = (Photos(model, part) for part in split_photos(options.photos))
-                for row in measure(path, quantized_files(path, samples, folder), others, options):
+                for row in measure(path, folder, options):
                     print(*row, file=sys.stderr)
                     rows.append(row)
             except cenote.CenoteError as error:
                 sys.exit(f"{path}: {error}")
-    header, legend = ACCURACY if options.accuracy else SPEED
+    header, legend = table
     print(describe_machine("onnxruntime", "openvino", "nncf"), end="\n\n")
     print(format_table(header, rows), legend, sep="\n\n")
 
