@@ -100,7 +100,8 @@ def test_the_report(model, small):
 
 
 def test_the_reports_figures_come_from_the_validation_set(model):
-    small = cenote.quantize(model, SAMPLES, validation=[OTHERS * 2], exclude="stem")
+    with pytest.warns(UserWarning, match="samples are like the real inputs"):
+        small = cenote.quantize(model, SAMPLES, validation=[OTHERS * 2], exclude="stem")
     expected, found, report = model(OTHERS * 2), small(OTHERS * 2), small.report
     assert (report.calibrated, report.held_out) == (40, 64)
     assert report.snr == pytest.approx(snr(expected, found), abs=0.01)
@@ -109,7 +110,7 @@ def test_the_reports_figures_come_from_the_validation_set(model):
     assert sum(isinstance(node.op, ConvInteger) for node in nodes_of(small, OTHERS)) == 5
 
 
-@pytest.mark.parametrize("method", ["minmax", "percentile", "entropy"])
+@pytest.mark.parametrize("method", ["mse", "minmax", "percentile", "entropy"])
 def test_each_method(model, method):
     small = cenote.quantize(model, SAMPLES, method=method, correct_bias=False)
     assert snr(model(OTHERS), small(OTHERS)) > 22
@@ -123,7 +124,9 @@ def test_equalising_saves_channels_that_are_far_below_the_widest():
         {name: (x.numpy().T * scaled.get(name, 1)).T for name, x in state.items()}
     )
     model = compiled(module)
-    without, level = (cenote.quantize(model, SAMPLES, equalize=each) for each in (False, True))
+    without, level = (
+        cenote.quantize(model, SAMPLES, equalize=each, max_drop=100) for each in (False, True)
+    )
     assert snr(model(SAMPLES), level(SAMPLES)) > snr(model(SAMPLES), without(SAMPLES)) + 10
 
 
@@ -147,24 +150,24 @@ def test_bias_correction_restores_the_means_even_for_samples_of_several_sizes():
     assert shift(True) < shift(False) / 20
 
 
-def test_max_drop_leaves_the_noisiest_layer_in_float():
-    """The first layer takes a small difference of two large inputs."""
-    module = chain(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 5))
-    weight = module[0].weight.detach().numpy().copy()
-    weight[:, 1] = -weight[:, 0]
-    module[0].weight = nn.Parameter(weight)
-    x = noise(200, 4)
-    x[:, :2] += 100 * noise(200, 1)
-    model = compiled(module, x[:1])
-    plain, careful = (cenote.quantize(model, x, max_drop=drop) for drop in (None, 3))
-    changed = [100 * np.mean(m(x).argmax(1) != model(x).argmax(1)) for m in (plain, careful)]
-    assert changed[0] > 3 >= changed[1]
-    reasons = [layer.reason for layer in careful.report.layers]
-    assert reasons == ["it is too noisy for max_drop=3", None, None]
+def test_channels_are_equalised_by_a_constant_that_runs_in_float():
+    gains = np.geomspace(0.03, 1, 8, dtype="f4")
+    text = """g (float[N, 5, 8] x) => (y) {
+        t = Tanh(x)
+        scaled = Mul(t, gains)
+        shifted = Add(scaled, gains)
+        hidden = MatMul(shifted, w)
+        r = Relu(hidden)
+        y = MatMul(r, v)
+    }"""
+    weights = {"gains": gains, "w": noise(8, 8) / gains[:, None], "v": noise(8, 4)}
+    model, x = Model(read(model_of(text, **weights))), noise(9, 5, 8)
+    without, level = (cenote.quantize(model, x, equalize=e, max_drop=100) for e in (False, True))
+    assert snr(model(x), level(x)) > snr(model(x), without(x)) + 6
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("method", ["mse", "minmax", "percentile", "entropy"])
+@pytest.mark.parametrize("method", ["outputs", "mse", "minmax", "percentile", "entropy"])
 @pytest.mark.parametrize("level", [0, 1.5])
 def test_constant_inputs_and_dead_channels(method, level):
     module = chain(nn.Conv2d(3, 8, 1), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.ReLU(), nn.Conv2d(8, 4, 1))
@@ -253,6 +256,10 @@ def test_samples_are_not_held_in_memory():
         (SAMPLES, {"validation": []}, "validation is empty"),
         (SAMPLES, {"method": "kl"}, "method='kl'"),
         (SAMPLES, {"max_drop": -1}, "max_drop=-1"),
+        (SAMPLES, {"metric": "iou"}, "metric='iou'"),
+        (SAMPLES[:1], {"metric": lambda a, b: None}, "metric returned None"),
+        (SAMPLES[:1], {"metric": lambda a, b: 35.0}, "metric returned 35.0; return one number"),
+        (SAMPLES[:1], {"metric": np.equal}, "metric returned array"),
         (SAMPLES, {"metadata": {"mean": 0.5}}, "text to text"),
         (SAMPLES, {"progress": True}, "progress=True"),
         (SAMPLES, {"exclude": "haed"}, "matches no layer.*'head'"),

@@ -33,7 +33,7 @@ def test_errors_cancel_on_unseen_inputs(rng, shape, groups):
         errors = (weights.codes.T * weights.scales).T - weight
         return cenote.conv(x[8:] - 128.0, errors, groups=groups, device="reference").var()
 
-    assert noise(rounded(layer, nearest, np.split(x[:8], 8))) < noise(nearest) / 2
+    assert noise(rounded(layer, nearest, np.split(x[:8], 8), 128)) < noise(nearest) / 2
 
 
 @pytest.mark.parametrize("channels", [3, 34])
@@ -41,6 +41,19 @@ def test_no_pair_passes_the_limit_though_all_lie_at_it(rng, channels):
     layer = layer_of(
         rng.uniform(0.99, 1, (32, 3, 3, channels)) * rng.choice([-1, 1], (32, 1, 1, 1))
     )
-    weights = rounded(layer, quantize_weights(layer, 1), np.split(smooth_codes(rng, channels), 16))
+    weights = rounded(
+        layer, quantize_weights(layer, 1), np.split(smooth_codes(rng, channels), 16), 128
+    )
     rows, step = weights.codes.reshape(32, -1).astype(int), 2 - channels % 2
     assert np.abs(rows[:, :-1:step] + rows[:, 1::step]).max() == 128
+
+
+def test_errors_cancel_on_the_inputs_mean_too(rng):
+    """The bias undoes only the samples' own share of it."""
+    weight, mean = rng.standard_normal((24, 1, 1, 70)), rng.integers(50, 200, 70)
+    x = (mean + rng.integers(-9, 9, (8, 12, 12, 70))).astype(np.uint8)
+    layer = layer_of(weight)
+    nearest = quantize_weights(layer, 1)
+    both = nearest, rounded(layer, nearest, np.split(x, 8), 0)
+    before, after = (np.std(((w.codes.T * w.scales).T - weight) @ mean) for w in both)
+    assert after < before / 4

@@ -46,8 +46,9 @@ def quantize(
         ),
     ] = None,
     method: Annotated[
-        str, typer.Option("--method", help="For ranges: mse, minmax, percentile or entropy.")
-    ] = "mse",
+        str,
+        typer.Option("--method", help="For ranges: outputs, mse, minmax, percentile or entropy."),
+    ] = "outputs",
     equalize: Annotated[bool, typer.Option(help="Even out the channels' ranges.")] = True,
     correct_bias: Annotated[bool, typer.Option(help="Fit each layer to the samples.")] = True,
     exclude: Annotated[

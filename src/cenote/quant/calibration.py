@@ -1,9 +1,10 @@
-"""Two streaming passes over the samples: one for extremes and means, one for histograms."""
+"""Two streaming passes over the samples: one for extremes and moments, one for histograms."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,29 +12,51 @@ import numpy as np
 from cenote.errors import ArgumentError
 from cenote.graph import Constant, Graph, Value
 from cenote.ops.activation import Clip, Relu
-from cenote.ops.arithmetic import Maximum
-from cenote.ops.movement import Slice
+from cenote.ops.arithmetic import Maximum, Mod
+from cenote.ops.indexing import Gather
 from cenote.ops.pooling import AvgPool
 from cenote.ops.reduction import Max, Mean, Min
-from cenote.quant.network import VIEWS, Key, Network, array_of, keys_of
+from cenote.quant.network import TURN, VIEWS, Key, Network, array_of, keys_of
 from cenote.quant.placement import Placement, origins_of, rectified_sum
 from cenote.quant.ranges import BINS, METHODS, STEPS, Grid
 from cenote.quant.samples import Samples
+from cenote.quant.slopes import slopes_of
 from cenote.spec import FLOAT32, INT64, Array
 
 # About how many elements of one value a sample adds to its histogram.
 MAX_COUNTED = 2**16
+# What an element weighs at least, as a share of the mean of its value's.
+LEAST_WEIGHT = 0.1
+# Slopes take a backward pass, so only this many samples give them. All samples give the extremes.
+SLOPE_SAMPLES = 32
+
+
+class Moments:
+    """Each channel's mean and variance, where all samples count alike (Welford's method)."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self.mean: Array = np.zeros(())
+        self.variance: Array = np.zeros(())
+
+    @staticmethod
+    def probe(y: Value) -> list[Value]:
+        """What `add` takes of one sample."""
+        mean = y.mean(range(y.ndim - 1))
+        return [mean, ((centred := y - mean) * centred).mean(range(y.ndim - 1))]
+
+    def add(self, mean: Array, variance: Array) -> None:
+        self._count += 1
+        share, step = 1 / self._count, mean.ravel().astype(np.float64) - self.mean
+        self.mean = self.mean + share * step
+        self.variance = (1 - share) * (self.variance + share * step**2) + share * variance.ravel()
 
 
 class Survey(NamedTuple):
     lows: dict[Key, Array]
     highs: dict[Key, Array]
-    means: dict[Key, Array]
-    """Of each layer's result, a channel."""
-
-
-def channel_means(y: Value) -> Value:
-    return y.mean(range(y.ndim - 1))
+    moments: dict[Key, Moments]
+    """Of each layer's result."""
 
 
 def values_of(graph: Graph) -> dict[Key, Value]:
@@ -59,7 +82,7 @@ def survey(
     averaged: Samples,
     others: Samples,
 ) -> Survey:
-    """Extremes over all the samples, and means over `averaged` alone."""
+    """Extremes over all the samples, and moments over `averaged` alone."""
     ranged = [network.keys[y] for y in placement.measured]
 
     def extremes(graph: Graph) -> list[Value]:
@@ -70,26 +93,32 @@ def survey(
             for key in ranged
         ]
 
-    def with_means(graph: Graph) -> list[Value]:
+    def with_moments(graph: Graph) -> list[Value]:
         layers = map(values_of(graph).__getitem__, placement.layers)
-        return [*extremes(graph), *map(channel_means, layers)]
+        return [*extremes(graph), *(moment for y in layers for moment in Moments.probe(y))]
 
     found = Survey({}, {}, {})
     slots: list[tuple[dict[Key, Array], Key, np.ufunc]] = []
     slots += [(found.lows, key, np.minimum) for key in ranged]
     slots += [(found.highs, key, np.maximum) for key in ranged]
-    slots += [(found.means, key, np.add) for key in placement.layers]
-    for samples, probe in ((averaged, with_means), (others, extremes)):
+    for samples, probe in ((averaged, with_moments), (others, extremes)):
         for results in network.run(samples, probe):
             for (table, key, merge), result in zip(slots, results, strict=False):
-                flat = result.ravel().astype(np.float64)
-                if not np.isfinite(flat).all():
-                    raise ArgumentError(
-                        f"quantize: {key.name!r} gives NaN or infinity on these samples; check the "
-                        "weights and the samples' scale, or exclude the layers around it"
-                    )
+                flat = _finite(key, result)
                 table[key] = merge(table[key], flat) if key in table else flat
-    return found._replace(means={key: total / len(averaged) for key, total in found.means.items()})
+            means, variances = results[len(slots) :: 2], results[len(slots) + 1 :: 2]
+            for key, mean, variance in zip(placement.layers, means, variances, strict=False):
+                found.moments.setdefault(key, Moments()).add(_finite(key, mean), variance)
+    return found
+
+
+def _finite(key: Key, result: Array) -> Array:
+    if not np.isfinite(result).all():
+        raise ArgumentError(
+            f"quantize: {key.name!r} gives NaN or infinity on these samples; check the "
+            "weights and the samples' scale, or exclude the layers around it"
+        )
+    return result.ravel().astype(np.float64)
 
 
 def _telling_range(graph: Graph, x: Value, low: float, high: float) -> tuple[float, float]:
@@ -115,12 +144,16 @@ def _telling_range(graph: Graph, x: Value, low: float, high: float) -> tuple[flo
 
 
 def _thinned(x: Value) -> Value:
-    """Whole pixels at an even step, which is chosen so as to visit every column."""
+    """Whole pixels at an even step, which is chosen so as to visit every column.
+
+    Each sample starts one further on: some networks keep their largest values in one corner.
+    """
     rows = x.reshape((x.spec.size // x.shape[-1], x.shape[-1])) if x.ndim else x.reshape((1, 1))
     step = max(x.spec.size // MAX_COUNTED, 1)
     while math.gcd(step, rows.shape[0]) > 1:
         step += 1
-    return rows.apply(Slice.along(rows.shape, 0, range(0, rows.shape[0], step)))
+    chosen = Constant(np.arange(0, rows.shape[0], step, INT64)) + TURN
+    return rows if step == 1 else rows.apply(Gather(0), chosen.apply(Mod(), rows.shape[0]))
 
 
 def calibrate(
@@ -144,9 +177,13 @@ def calibrate(
         bins = {leader: Grid.covering(*span, BINS) for leader, span in spans.items()}
         counts = {leader: np.zeros(BINS + 1) for leader in spans}
         probe = _binning({key: bins[leader] for key, leader in leaders.items()}, factors)
+        probe = _weighing(probe, list(leaders), factors) if method == "outputs" else probe
+        samples = samples.partition(SLOPE_SAMPLES)[0] if method == "outputs" else samples
         for results in network.run(samples, probe):
-            for leader, places in zip(leaders.values(), results, strict=True):
-                counts[leader] += np.bincount(places.ravel(), minlength=BINS + 1)
+            places, slopes = results[: len(leaders)], results[len(leaders) :]
+            for leader, at, slope in itertools.zip_longest(leaders.values(), places, slopes):
+                weights = None if slope is None else _weights(slope)
+                counts[leader] += np.bincount(at.ravel(), weights, BINS + 1)
         for leader, (width, zero) in bins.items():
             spans[leader] = METHODS[method]((np.arange(BINS + 1) - zero) * width, counts[leader])
     _widen_averages(network, placement, spans)
@@ -193,3 +230,26 @@ def _binning(bins: Mapping[Key, Grid], factors: Mapping[Key, Array]) -> Callable
         return places
 
     return probe
+
+
+def _weighing(
+    probe: Callable[..., list[Value]], keys: Sequence[Key], factors: Mapping[Key, Array]
+) -> Callable[..., list[Value]]:
+    """After what `probe` gives, the outputs' slopes at the elements that it counts."""
+
+    def with_slopes(graph: Graph) -> list[Value]:
+        values, slopes, thinned = values_of(graph), slopes_of(graph), []
+        for key in keys:
+            x = values[key]
+            undo = Constant(np.asarray(1 / factors.get(key, 1), FLOAT32))
+            thinned.append(_thinned(slopes[x]) * undo)
+        return [*probe(graph), *thinned]
+
+    return with_slopes
+
+
+def _weights(slopes: Array) -> Array:
+    """Where the outputs are flat they may not stay so, once clipping has moved an element far."""
+    squares = np.square(slopes.ravel(), dtype=np.float64)
+    mean = squares.mean()
+    return squares + LEAST_WEIGHT * mean if 0 < mean < math.inf else np.full(len(squares), 1e-30)

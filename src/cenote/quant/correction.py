@@ -1,4 +1,4 @@
-"""Correcting layers: their weights are rounded afresh, and their mean results are restored.
+"""Correcting layers: their weights are rounded afresh, and their results' moments restored.
 
 A layer is corrected on what the corrected layers before it give. The samples go through the
 network side by side, a layer at a time, so each layer runs just twice a sample.
@@ -6,14 +6,15 @@ network side by side, a layer at a time, so each layer runs just twice a sample.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from cenote.graph import Graph, Input, Node, Value, apply_all
 from cenote.ops.quantized import Dequantize
-from cenote.quant.calibration import channel_means, values_of
-from cenote.quant.network import Key, Network, variables
+from cenote.quant.calibration import Moments, values_of
+from cenote.quant.network import Key, Network, maker, variables
 from cenote.quant.recipe import Recipe, layer_operands
 from cenote.quant.rounding import rounded
 from cenote.quant.samples import Samples
@@ -24,6 +25,8 @@ from cenote.spec import Array
 MAX_HELD_BYTES = 192 << 20
 MAX_HELD_SAMPLES = 256
 MAX_GAIN = 1.05
+# Below this share of the means' power, a variance is only float32's rounding.
+LEAST_VARIANCE = 1e-9
 
 
 def capacity(graph: Graph) -> int:
@@ -54,19 +57,20 @@ class _Front:
 
     def inputs(self, key: Key) -> list[Array]:
         """The codes that a layer reads, for each sample."""
-        codes = _maker(self.layers[key].inputs[0]).inputs[0]
+        codes = maker(self.layers[key].inputs[0]).inputs[0]
         if codes not in self._held[0]:
             self._advance(codes)
         return [held[codes] for held in self._held]
 
-    def means(self, key: Key, operands: Sequence[Value]) -> list[Array]:
-        """For each sample, the mean of each channel of a layer's result with these operands."""
+    def measure(self, key: Key, operands: Sequence[Value], moments: Moments) -> None:
+        """Add each sample's result of a layer with these operands."""
         layer = self.layers[key]
-        decoding = _maker(layer.inputs[0])
+        decoding = maker(layer.inputs[0])
         x = Input(decoding.inputs[0].spec)
         y = x.apply(decoding.op, *decoding.inputs[1:]).apply(layer.op, *operands)
-        executable = self._network.compile(Graph([x], [channel_means(y)]))
-        return [executable.run([codes])[0].flatten() for codes in self.inputs(key)]
+        executable = self._network.compile(Graph([x], Moments.probe(y)))
+        for codes in self.inputs(key):
+            moments.add(*executable.run([codes]))
 
     def _is_needed(self, value: Value) -> bool:
         return any(
@@ -101,46 +105,45 @@ class _Front:
             self._held[index] = {y: held[y] for y in kept}
 
 
-def _maker(y: Value) -> Node:
-    assert y.node is not None
-    return y.node
-
-
 def _layer_behind(y: Value) -> Node:
     """The layer that gives `y`, perhaps by way of codes."""
-    return _maker(_maker(_maker(y).inputs[0]).inputs[0] if _is_decoding(y.node) else y)
+    return maker(maker(maker(y).inputs[0]).inputs[0] if _is_decoding(y.node) else y)
 
 
-def _corrected(weights: Weights, wanted: Array, found: Array) -> Weights:
-    """From each channel's mean in float and in integers.
+def _corrected(weights: Weights, wanted: Moments, found: Moments, factors: Array) -> Weights:
+    """`wanted` is of the float layer, before its channels were multiplied by `factors`.
 
     Clipping leaves a layer's whole input a little weaker. A bias cannot undo that: it would move
     ReLU's threshold, weaken the result further, and in a ResNet-50 run away within ten layers.
-    So the part of the error that is one factor for all channels goes into the scales.
+    So one gain for all channels first restores their spread. Their means would not tell it: a
+    weaker input takes GELU's mean further from 0, which runs away too.
     """
-    wanted, found = wanted - weights.bias, found - weights.bias
-    power = float(found @ found)
-    gain = min(max(float(wanted @ found) / power, 1 / MAX_GAIN), MAX_GAIN) if power else 1.0
-    return Weights(weights.codes, weights.scales * gain, weights.bias + wanted - found * gain)
+    mean, power = wanted.mean * factors, found.variance.sum()
+    spread = (wanted.variance * factors**2).sum()
+    varies = LEAST_VARIANCE * (mean @ mean) < min(spread, power) and spread + power < math.inf
+    gain = min(max(math.sqrt(spread / power), 1 / MAX_GAIN), MAX_GAIN) if varies else 1.0
+    return Weights(weights.codes, weights.scales * gain, mean - (found.mean - weights.bias) * gain)
 
 
 def correct_layers(
     network: Network,
     recipe: Recipe,
     layers: Mapping[Key, Node],
-    means: Mapping[Key, Array],
+    moments: Mapping[Key, Moments],
     samples: Samples,
 ) -> dict[Key, Weights]:
-    """`layers` are the equalised float ones, and `means` those of the originals on `samples`."""
+    """`layers` are the equalised float ones, and `moments` those of the originals on `samples`."""
     fronts = [_Front(network, recipe, group) for group in samples.by_shape()]
     corrected = {}
     for key, weights in recipe.weights.items():
         grid = recipe.grids[network.keys[recipe.placement.layers[key].inputs[0]]]
-        weights = rounded(layers[key], weights, [x for front in fronts for x in front.inputs(key)])
-        operands = layer_operands(weights, grid)
-        found = np.array([mean for front in fronts for mean in front.means(key, operands)], float)
-        wanted = means[key] * recipe.factors.get(key, 1)
-        corrected[key] = _corrected(weights, wanted, found.mean(0))
+        inputs = [x for front in fronts for x in front.inputs(key)]
+        weights = rounded(layers[key], weights, inputs, grid.zero)
+        operands, found = layer_operands(weights, grid), Moments()
+        for front in fronts:
+            front.measure(key, operands, found)
+        factors = recipe.factors.get(key, np.ones(()))
+        corrected[key] = _corrected(weights, moments[key], found, factors)
         for front in fronts:
             front.operands[front.layers[key]] = layer_operands(corrected[key], grid)
     return corrected

@@ -2,6 +2,7 @@
 
 A positive factor a channel passes unchanged through ReLU, pooling and residual sums. The layers
 before those multiply by it and the layers after them divide by it, which changes no float result.
+A product with a constant that runs in float, such as a layer norm's, can multiply by it too.
 """
 
 from __future__ import annotations
@@ -66,6 +67,11 @@ def families_of(graph: Graph, placement: Placement) -> list[Family]:
     fixed = [*graph.inputs, *(y for y in graph.outputs if y in keys)]
     for node in (node for node in graph.nodes if node not in layers):
         carried, others = _carried(node), variables(node)
+        if keys[node.outputs[0]] in placement.affine and not isinstance(node.op, VIEWS):
+            if isinstance(node.op, Mul):
+                fixed += others
+                continue
+            carried = variables(node)
         for x in carried:
             groups.join(keys[x], keys[node.output])
             others.remove(x)
@@ -137,6 +143,8 @@ def equalised(graph: Graph, placement: Placement, factors: Mapping[Key, Array]) 
 
     def rule(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
         key = keys[node.outputs[0]]
+        if key in placement.affine and key in factors and not isinstance(node.op, VIEWS):
+            inputs = tuple(times(x, factors[key]) if isinstance(x, Constant) else x for x in inputs)
         if key not in placement.layers or isinstance(node.op, VIEWS):
             return apply_all(node.op, *inputs)
         x, weight, *bias = inputs

@@ -6,6 +6,7 @@ import difflib
 import fnmatch
 import numbers
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -40,11 +41,12 @@ def quantize(
     model: Model,
     samples: Iterable[Any],
     *,
-    method: str = "mse",
+    method: str = "outputs",
     equalize: bool = True,
     correct_bias: bool = True,
     exclude: str | Iterable[str] = (),
     max_drop: float | None = None,
+    metric: Callable[[Any, Any], Any] | None = None,
     validation: Iterable[Any] | None = None,
     metadata: Mapping[str, str] | None = None,
     progress: Callable[[str], object] | None = None,
@@ -55,16 +57,20 @@ def quantize(
     read once. About 100 inputs like the real ones are enough. A tenth of them is kept from
     calibration for the report's figures, unless `validation` yields batches for that.
 
-    `method` sets each range: "mse", "minmax", "percentile" or "entropy". `exclude` names layers
-    to leave in float, or their parents, with wildcards if need be. `max_drop` is the percentage
-    of the samples, or of `validation`, whose top class may change; the noisiest layers stay in
-    float to meet it. `equalize` evens out the channels' ranges, and `correct_bias` rounds each
-    layer's weights so that their errors cancel on the samples, and restores its mean result.
+    The few ops that add the most noise for their work stay in float, and a result that is still
+    unsound gives a warning. `max_drop` replaces that choice: it is the percentage of the samples,
+    or of `validation`, whose top class may change. `metric(expected, found)` replaces the top
+    class, there and in the report. It scores one sample's int8 outputs against its float ones,
+    from 0 to 1. `exclude` names layers to leave in float, or their parents, or has wildcards.
+
+    `method` sets each range: by its effect on the "outputs", or by "mse", "minmax", "percentile"
+    or "entropy". `equalize` evens out the channels' ranges, and `correct_bias` rounds each layer's
+    weights so that their errors cancel on the samples, and restores its result's mean and spread.
 
     `metadata` is text to add to the model's own, such as its labels.
     `progress` is called with a few words as each stage starts.
     """
-    _check_arguments(model, method, max_drop, metadata, progress)
+    _check_arguments(model, method, max_drop, metric, metadata, progress)
     announce = progress or (lambda stage: None)
     with tempfile.TemporaryFile() as file:
         calibration = Samples(model, samples, file, "samples")
@@ -74,21 +80,26 @@ def quantize(
             held_out = Samples(model, validation, file, "validation")
         network = Network(model, calibration.specs)
         excluded = _excluded(network, exclude)
-        search = Search(network, calibration, method, equalize, correct_bias, announce)
+        search = Search(network, calibration, method, equalize, correct_bias, metric, announce)
         notes = []
         if max_drop is None:
+            recipe = search.sound(excluded)
+        elif max_drop == 100:
             recipe = search.recipe(excluded)
         else:
             counted = calibration + held_out if validation is None else held_out
             recipe, drop = search.within(max_drop, excluded, counted)
-            notes.append(f"for max_drop, {drop:.1f}% of {len(counted)} samples' top classes change")
+            notes.append(f"for max_drop, the drop is {drop:.1f}% on {len(counted)} samples")
         announce("checking the result")
         translation = _Translation(network, recipe, metadata or {})
         source, fixed = _as_onnx(translation, calibration + held_out)
         judges = held_out or calibration
         layers = describe_layers(network, recipe, judges.partition(LAYER_SAMPLES)[0])
         small = QuantizedModel(source, model.device, own_threads(model), model.precision)
-        fidelity = Fidelity.of((outputs_of(model, x), outputs_of(small, x)) for x in judges)
+        pairs = ((outputs_of(model, x), outputs_of(small, x)) for x in judges)
+        fidelity = Fidelity.of(pairs, metric)
+        if metric is None and fidelity.agreement is not None and _has_steps(network.base):
+            notes.append("each step has a top class; pass `metric` to count whole answers")
         first = next(iter(judges))
     planner_of(small).why_fixed = "; ".join(fixed)
     small.report = Report(
@@ -102,12 +113,26 @@ def quantize(
         float_seconds=best_time(lambda: model(*first)),
         int8_seconds=best_time(lambda: small(*first)),
         notes=(*notes, *describe_islands(source.graph(judges.specs)), *fixed),
+        metric=fidelity.metric,
+        warning=fidelity.complaint(max_drop),
     )
+    if small.report.warning:
+        warnings.warn(f"quantize: {small.report.warning}", stacklevel=2)
     return small
 
 
+def _has_steps(graph: Graph) -> bool:
+    y = graph.outputs[0]
+    return y.ndim == 3 and min(y.shape[1:]) > 1
+
+
 def _check_arguments(
-    model: object, method: object, max_drop: object, metadata: object, progress: object
+    model: object,
+    method: object,
+    max_drop: object,
+    metric: object,
+    metadata: object,
+    progress: object,
 ) -> None:
     if not isinstance(model, Model):
         raise ArgumentError(
@@ -119,6 +144,10 @@ def _check_arguments(
     is_number = isinstance(max_drop, numbers.Real) and not isinstance(max_drop, bool)
     if max_drop is not None and not (is_number and 0 <= max_drop <= 100):  # type: ignore[operator]
         raise ArgumentError(f"quantize: max_drop={max_drop!r}; use a percentage from 0 to 100")
+    if metric is not None and not callable(metric):
+        raise ArgumentError(
+            f"quantize: metric={metric!r}; pass a function of the float and the int8 outputs"
+        )
     is_text = isinstance(metadata, Mapping) and all(
         isinstance(part, str) for item in metadata.items() for part in item
     )

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from cenote.backends import Executable, WeightStore, get_backend
 from cenote.errors import ArgumentError, UnsupportedError
-from cenote.graph import Constant, Graph, Node, Value
+from cenote.graph import Constant, Graph, Input, Node, Value
 from cenote.ops import quantized
 from cenote.ops.movement import Reshape, Transpose
 from cenote.ops.normalization import BatchNorm
@@ -19,11 +22,13 @@ from cenote.passes.integers import to_integers
 from cenote.quant.samples import Samples, Specs
 from cenote.runtime.model import Model, planner_of
 from cenote.sizes import any_free
-from cenote.spec import Array
+from cenote.spec import INT64, Array, Spec
 
 # Which of these a graph needs depends on its sizes, so their results go by their operands' keys.
 VIEWS = (Reshape, Transpose)
 _SIZES = "sizes"
+# In `Network.run`, how many samples came before.
+TURN = Input(Spec((), INT64), "turn")
 
 
 class Key(NamedTuple):
@@ -55,6 +60,11 @@ def _of_data(keys: dict[Value, Key]) -> set[Key]:
 
 def variables(node: Node) -> list[Value]:
     return [x for x in node.inputs if not isinstance(x, Constant)]
+
+
+def maker(y: Value) -> Node:
+    assert y.node is not None
+    return y.node
 
 
 def array_of(value: Value) -> Array:
@@ -117,7 +127,12 @@ class Network:
     def run(
         self, samples: Samples, probe: Callable[[Graph], Sequence[Value]]
     ) -> Iterator[Sequence[Array]]:
-        """For each sample, in the order of `by_shape`, the values that `probe` derives."""
+        """For each sample, in the order of `by_shape`, the values that `probe` derives.
+
+        They may depend on `TURN`.
+        """
+        turns = itertools.count()
         for group in samples.by_shape():
             graph = self.graph(group.specs)
-            yield from map(self.compile(Graph(graph.inputs, probe(graph))).run, group)
+            executable = self.compile(Graph([*graph.inputs, TURN], probe(graph)))
+            yield from (executable.run([*x, np.array(next(turns), INT64)]) for x in group)

@@ -32,6 +32,8 @@ class Placement:
     """Each value that is held as codes, and the one whose scale it takes."""
     measured: list[Value]
     """The values whose spread decides a scale."""
+    affine: set[Key]
+    """The products and sums with a constant that run in float, where it may vary by channel."""
 
 
 def is_layer(node: Node) -> bool:
@@ -66,6 +68,12 @@ def _keeps_scale(node: Node) -> bool:
     return isinstance(op, (*VIEWS, Slice, Concat, MaxPool)) or (
         isinstance(op, Resize) and op.is_nearest
     )
+
+
+def is_affine(node: Node) -> bool:
+    y = node.outputs[0]
+    fits = [x.spec for x in variables(node)] == [y.spec] and y.dtype == FLOAT32 and y.ndim > 0
+    return isinstance(node.op, Add | Mul) and fits
 
 
 def origins_of(graph: Graph) -> dict[Value, Value]:
@@ -161,4 +169,5 @@ def place(graph: Graph, excluded: Mapping[Key, str]) -> Placement:
         {keys[node.output]: reason for node, reason in reasons.items() if reason},
         {keys[y]: groups.leader(keys[y]) for y in held},
         list(measured.values()),
+        {keys[n.output] for n in graph.nodes if is_affine(n) and keys[variables(n)[0]] not in made},
     )

@@ -12,6 +12,9 @@ from cenote.spec import Array
 STEPS = 255
 BINS = 16 * STEPS
 PERCENTILE = 99.999
+# Clipped neighbours all err one way, so at the outputs they add up where rounding errors cancel,
+# and later inputs go further than the samples. Chosen on PaddleOCR's recognisers and two ResNets.
+CLIPPING = 16
 # A scale for values that are all zero. The product of two is still a normal float32.
 LEAST_SCALE = 2.0**-60
 
@@ -44,16 +47,21 @@ def _percentile(centres: Array, counts: Array) -> tuple[float, float]:
     return centres[first], centres[last]
 
 
-def _mse(centres: Array, counts: Array) -> tuple[float, float]:
+def _mse(centres: Array, counts: Array, clipping: float = 1) -> tuple[float, float]:
     """Rounding costs a twelfth of a step squared, except at 0; clipping, the excess squared."""
     shares = np.linspace(1, 1 / 16, 121)
     lows, highs = shares * centres[0], shares * centres[-1]
     below = np.maximum(lows[:, None] - centres, 0) ** 2 @ counts
     above = np.maximum(centres - highs[:, None], 0) ** 2 @ counts
     rounding = ((highs - lows[:, None]) / STEPS) ** 2 / 12 * counts[centres != 0].sum()
-    errors = below[:, None] + above + rounding
+    errors = clipping * (below[:, None] + above) + rounding
     row, column = np.unravel_index(errors.argmin(), errors.shape)
     return lows[row], highs[column]
+
+
+def _outputs(centres: Array, weights: Array) -> tuple[float, float]:
+    """As `_mse`, where each element counts by how far it moves the outputs."""
+    return _mse(centres, weights, CLIPPING)
 
 
 def _entropy(centres: Array, counts: Array) -> tuple[float, float]:
@@ -79,6 +87,7 @@ def _entropy(centres: Array, counts: Array) -> tuple[float, float]:
 
 
 METHODS: dict[str, Method] = {
+    "outputs": _outputs,
     "mse": _mse,
     "minmax": _min_max,
     "percentile": _percentile,

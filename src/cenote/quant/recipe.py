@@ -29,7 +29,7 @@ def layer_operands(weights: Weights, grid: Grid) -> list[Value]:
     return [_by_channel(weights.codes, weights.scales), _by_channel(*bias)]
 
 
-def _rounded(x: Value, grid: Grid) -> Value:
+def on_grid(x: Value, grid: Grid) -> Value:
     operands = Constant(np.array(grid.scale, FLOAT32)), Constant(np.array(grid.zero, np.uint8))
     return x.apply(Quantize(), *operands).apply(Dequantize(), *operands)
 
@@ -61,7 +61,7 @@ class Recipe:
         return Graph(graph.inputs, [new.get(y, y) for y in graph.outputs])
 
     def _held(self, x: Value, key: Key) -> Value:
-        return _rounded(x, self.grids[key]) if key in self.grids else x
+        return on_grid(x, self.grids[key]) if key in self.grids else x
 
     def _operands(self, node: Node, given: list[Value], keys: dict[Value, Key]) -> Sequence[Value]:
         key = keys[node.outputs[0]]

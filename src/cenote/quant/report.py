@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import reprlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from numbers import Real
+from statistics import fmean
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from cenote.errors import ArgumentError
 from cenote.graph import Graph, Node, Value
 from cenote.ops.elementwise import Elementwise
 from cenote.ops.quantized import Dequantize, Quantize
@@ -21,6 +25,12 @@ from cenote.quant.recipe import Recipe
 from cenote.quant.samples import Samples
 from cenote.spec import FLOAT32, Array, is_float
 from cenote.support.tables import format_table
+
+Metric: TypeAlias = Callable[[Any, Any], Any]
+
+# Below either of these, `quantize` warns. PaddleOCR's recognisers misread most lines near 10 dB.
+LEAST_SNR = 15
+LEAST_METRIC = 0.9
 
 
 class Layer(NamedTuple):
@@ -57,6 +67,10 @@ class Report:
     """The same for the quantized model."""
     notes: tuple[str, ...]
     """Sizes that became fixed, ops left in float between layers, and how `max_drop` was met."""
+    metric: float | None = None
+    """The mean of what `metric` gave for those samples, or None without one."""
+    warning: str | None = None
+    """Why the model is not sound, or None if it is."""
 
     def __str__(self) -> str:
         rows = [("layer", "op", "SNR dB", "runs in")] + [
@@ -67,14 +81,17 @@ class Report:
         before, after = self.float_bytes / 1e6, self.int8_bytes / 1e6
         slow, fast = self.float_seconds * 1e3, self.int8_seconds * 1e3
         basis = f"{self.held_out} others" if self.held_out else "the same, for want of more"
+        counts_classes = self.agreement is not None and self.metric is None
         summary = {
             "samples": f"calibrated on {self.calibrated}, measured on {basis}",
             "size": f"{before:.3g} MB in float, {after:.3g} MB in int8",
             "speed": f"{slow:.3g} ms in float, {fast:.3g} ms in int8",
-            "agreement": "" if self.agreement is None else f"{self.agreement:.1%} of top classes",
+            "agreement": f"{self.agreement:.1%} of top classes" if counts_classes else "",
+            "metric": "" if self.metric is None else f"{self.metric:.1%}",
             "output SNR": f"{self.snr:.1f} dB",
         }
         lines = [*summary.items(), *(("note", note) for note in self.notes)]
+        lines.append(("WARNING", self.warning or ""))
         return "\n".join([table, "", *(f"{label:12}{text}" for label, text in lines if text)])
 
 
@@ -87,18 +104,54 @@ def decibels(signal: float, noise: float) -> float:
 class Fidelity(NamedTuple):
     agreement: float | None
     snr: float
+    metric: float | None
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[Sequence[Array], Sequence[Array]]]) -> Fidelity:
+    def of(
+        cls, pairs: Iterable[tuple[Sequence[Array], Sequence[Array]]], metric: Metric | None = None
+    ) -> Fidelity:
         """From each sample's float outputs and int8 outputs."""
-        powers, same, total = np.zeros(()), 0, 0
+        powers, same, total, scores = np.zeros(()), 0, 0, []
         for expected, found in pairs:
-            wide = [(a.astype(float), b) for a, b in zip(expected, found, strict=True)]
+            both = list(zip(expected, found, strict=True))
+            floats = [pair for pair in both if is_float(pair[0].dtype)]  # an index has no noise
+            wide = [(a.astype(float), b) for a, b in floats or both]
             powers = powers + np.array([((a**2).sum(), ((a - b) ** 2).sum()) for a, b in wide])
             if (axis := _class_axis(expected[0])) is not None:
                 matches = expected[0].argmax(axis) == found[0].argmax(axis)
                 same, total = same + int(matches.sum()), total + matches.size
-        return cls(same / total if total else None, min(decibels(*pair) for pair in powers))
+            if metric is not None:
+                scores.append(_score(metric, expected, found))
+        snr = min(decibels(*pair) for pair in powers)
+        return cls(same / total if total else None, snr, fmean(scores) if scores else None)
+
+    def complaint(self, max_drop: float | None) -> str | None:
+        """Why the model should not be trusted. The user's metric knows better than the SNR."""
+        advice = (
+            "check that the samples are like the real inputs, and leave more in float with "
+            "`max_drop` or `exclude`, or use the float model"
+        )
+        if self.metric is None and not self.snr >= LEAST_SNR:
+            fault = (
+                f"its outputs' SNR is {self.snr:.1f} dB, where {LEAST_SNR} is the least to trust"
+            )
+        elif self.metric is not None and self.metric < min(LEAST_METRIC, 1 - (max_drop or 0) / 100):
+            fault = f"it scores {self.metric:.1%} by your metric"
+        else:
+            return None
+        return f"the int8 model is not sound: {fault}; {advice}"
+
+
+def _score(metric: Metric, expected: Sequence[Array], found: Sequence[Array]) -> float:
+    """The outputs are passed as a model returns them: one array, or a tuple of several."""
+    score = metric(*(ys[0] if len(ys) == 1 else tuple(ys) for ys in (expected, found)))
+    number = np.asarray(score if isinstance(score, Real | np.ndarray | np.generic) else math.nan)
+    if number.size != 1 or number.dtype.kind not in "buif" or not 0 <= number.item() <= 1:
+        raise ArgumentError(
+            f"quantize: metric returned {reprlib.repr(score)}; return one number from 0 to 1, "
+            "where 1 or True says that the int8 outputs are as good as the float ones"
+        )
+    return float(number.item())
 
 
 def _class_axis(y: Array) -> int | None:

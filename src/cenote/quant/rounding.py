@@ -35,13 +35,16 @@ def _feedback(covariance: Array) -> Array:
     return np.asarray(factor, FLOAT32)
 
 
-def _between_channels(inputs: Sequence[Array]) -> Array:
+def _between_channels(inputs: Sequence[Array], zero: int) -> Array:
     rng, count = np.random.default_rng(0), max(PIXELS // len(inputs), 1)
     pixels = (x.reshape(-1, x.shape[-1]) for x in inputs)
     rows = np.concatenate([x[rng.permutation(len(x))[:count]] for x in pixels], dtype=FLOAT32)
-    rows -= rows.mean(0)  # what the mean does, the bias undoes
-    covariance = rows.T @ rows
+    mean = rows.mean(0)
+    rows -= mean
+    covariance = (rows.T @ rows).astype(float)
     covariance[np.diag_indices_from(covariance)] += DAMPING * covariance.diagonal().mean() + 1
+    # The bias undoes what the samples' mean does, but other inputs have more or less of it.
+    covariance += len(rows) * np.outer(mean - zero, mean - zero)
     return _feedback(covariance)
 
 
@@ -62,7 +65,7 @@ def _between_taps(inputs: Sequence[Array], window: Sequence[Axis]) -> Array:
     return _feedback(covariance)
 
 
-def rounded(layer: Node, weights: Weights, inputs: Sequence[Array]) -> Weights:
+def rounded(layer: Node, weights: Weights, inputs: Sequence[Array], zero: int) -> Weights:
     """`weights` with better codes for the float `layer`, which reads codes like `inputs`."""
     shape = weights.codes.shape
     channels, window = shape[-1], layer.op.window if isinstance(layer.op, Conv) else ()
@@ -72,7 +75,7 @@ def rounded(layer: Node, weights: Weights, inputs: Sequence[Array]) -> Weights:
         array_of(layer.inputs[1]).reshape(shape[0], -1, channels) / weights.scales[:, None, None]
     )
     dense = channels == inputs[0].shape[-1]
-    across = _between_channels(inputs) if dense else None
+    across = _between_channels(inputs, zero) if dense else None
     along = _between_taps(inputs, window)
     exact = np.array(steps.transpose(1, 2, 0), FLOAT32, order="C")
     codes, paired = np.empty_like(exact), not is_depthwise(layer)

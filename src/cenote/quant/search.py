@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from cenote.errors import ArgumentError
 from cenote.graph import Graph, Value
+from cenote.quant.blame import Cure, blame, cures
 from cenote.quant.calibration import calibrate, survey
 from cenote.quant.correction import capacity, correct_layers
 from cenote.quant.equalisation import choose_factors, equalised, families_of
 from cenote.quant.network import VIEWS, Key, Network, keys_of
 from cenote.quant.placement import place
 from cenote.quant.recipe import Recipe
-from cenote.quant.report import Fidelity, activation_of
+from cenote.quant.report import LEAST_SNR, Fidelity, Metric
 from cenote.quant.samples import Samples
 from cenote.quant.weights import quantize_weights
 
-# Ranking runs the whole model once a layer, so it takes only this many samples.
-RANKING_SAMPLES = 8
+# Without `max_drop`: the outputs' SNR to reach, and the share of the work that may go to float for
+# it. A good result is worth a little speed, and a usable one much more.
+GOALS = (27, 0.08), (LEAST_SNR, 0.3)
+# An op must cause this many times more of the noise than it does of the work.
+LEAST_YIELD = 3
+# Of the decibels that slopes promise, about this share comes true on new inputs.
+REALISED = 0.5
+JUDGED_SAMPLES = 32
+BLAMED_SAMPLES = 12
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Search:
     method: str
     equalize: bool
     correct_bias: bool
+    metric: Metric | None
     announce: Callable[[str], object]
 
     def recipe(self, excluded: Mapping[Key, str]) -> Recipe:
@@ -61,7 +70,7 @@ class Search:
             return recipe
         self.announce("correcting each layer")
         return replace(
-            recipe, weights=correct_layers(network, recipe, layers, found.means, averaged)
+            recipe, weights=correct_layers(network, recipe, layers, found.moments, averaged)
         )
 
     def fidelity(self, recipe: Recipe, samples: Samples) -> Fidelity:
@@ -69,51 +78,71 @@ class Search:
             return [*graph.outputs, *recipe.graph(graph).outputs]
 
         count = len(self.network.base.outputs)
-        return Fidelity.of((ys[:count], ys[count:]) for ys in self.network.run(samples, both))
+        pairs = ((ys[:count], ys[count:]) for ys in self.network.run(samples, both))
+        return Fidelity.of(pairs, self.metric)
 
-    def _ranked(self, recipe: Recipe) -> list[Key]:
-        """The layers, by the noise at the outputs when each alone is quantized, worst first."""
-        network, (few, _) = self.network, self.samples.partition(RANKING_SAMPLES)
-        expected = list(network.run(few, lambda graph: graph.outputs))
-        level = keys_of(equalised(network.base, recipe.placement, recipe.factors))
-        snr = {}
-        for y, key in level.items():
-            if key in recipe.weights and key not in snr and (layer := y.node):
-                around = activation_of(network.base, recipe.placement.layers[key])
-                kept = {level[layer.inputs[0]], *map(network.keys.__getitem__, around)}
-                grids = {k: recipe.grids[k] for k in kept & recipe.grids.keys()}
-                # Its corrected bias makes up for other layers too, which are exact here.
-                weights = quantize_weights(layer, grids[level[layer.inputs[0]]].scale)
-                alone = replace(recipe, grids=grids, weights={key: weights})
-                found = network.run(few, lambda graph, alone=alone: alone.graph(graph).outputs)  # type: ignore[misc]
-                snr[key] = Fidelity.of(zip(expected, found, strict=True)).snr
-        return sorted(snr, key=snr.__getitem__)
+    def _cures(self, recipe: Recipe, excluded: Mapping[Key, str]) -> Iterator[Cure]:
+        self.announce("finding the noisiest layers")
+        few, _ = self.samples.partition(BLAMED_SAMPLES)
+        return cures(self.network, blame(self.network, recipe, few), excluded)
+
+    def sound(self, excluded: Mapping[Key, str]) -> Recipe:
+        """Leave in float the few ops that cause far more of the noise than they do of the work."""
+        judges, _ = self.samples.partition(JUDGED_SAMPLES)
+        recipe = self.recipe(excluded)
+        snr = self.fidelity(recipe, judges).snr
+        for goal, budget in GOALS:
+            if not snr < goal:
+                break
+            reasons = dict(excluded)
+            for cure in _worthwhile(self._cures(recipe, excluded), goal - snr, budget):
+                reasons |= dict.fromkeys(cure.keys, "it is too noisy")
+            if reasons != excluded:
+                trial = self.recipe(reasons)
+                if (found := self.fidelity(trial, judges).snr) > snr:
+                    recipe, snr, excluded = trial, found, reasons
+        return recipe
 
     def within(
         self, max_drop: float, excluded: Mapping[Key, str], judges: Samples
     ) -> tuple[Recipe, float]:
-        """Leave ever more of the noisiest layers in float, until few enough answers change.
+        """Leave ever more of the noisiest ops in float, until the drop is small enough.
 
         Gives that percentage too.
         """
-        recipe, count = self.recipe(excluded), 0
-        ranked: list[Key] = []
-        while True:
-            agreement = self.fidelity(recipe, judges).agreement
-            if agreement is None:
-                raise ArgumentError(
-                    "quantize: max_drop counts changed top classes, but the model's first output "
-                    "is no row of scores; choose layers for `exclude` from the report instead"
-                )
-            if (drop := round(100 * (1 - agreement), 9)) <= max_drop:
-                return recipe, drop
-            self.announce(f"{drop:.1f}% of answers change; leaving more layers in float")
-            ranked = ranked or self._ranked(recipe)
-            if count == len(ranked) - 1:
+        goal = 1.0
+        while (drop := self._drop(recipe := self.recipe(excluded), judges)) > max_drop:
+            self.announce(f"the drop is {drop:.1f}%")
+            reasons, noise, goal = dict(excluded), 1.0, min(goal**1.5, 0.5)
+            for cure in self._cures(recipe, excluded):
+                reasons |= dict.fromkeys(cure.keys, f"it is too noisy for max_drop={max_drop:g}")
+                if (noise := noise * cure.noise) <= goal:
+                    break
+            if reasons == excluded:
                 raise ArgumentError(
                     f"quantize: max_drop={max_drop} cannot be met: with one layer in int8, "
-                    f"{drop:.1f}% of the answers still change; allow more, or use the float model"
+                    f"the drop is still {drop:.1f}%; allow more, or use the float model"
                 )
-            count = min(max(2 * count, 1), len(ranked) - 1)
-            reasons = dict.fromkeys(ranked[:count], f"it is too noisy for max_drop={max_drop:g}")
-            recipe = self.recipe({**excluded, **reasons})
+            excluded = reasons
+        return recipe, drop
+
+    def _drop(self, recipe: Recipe, judges: Samples) -> float:
+        found = self.fidelity(recipe, judges)
+        if (kept := found.agreement if found.metric is None else found.metric) is None:
+            raise ArgumentError(
+                "quantize: max_drop counts changed top classes, but the model's first output is "
+                "no row of scores; pass `metric`, or choose layers for `exclude` from the report"
+            )
+        return round(100 * (1 - kept), 9)
+
+
+def _worthwhile(offers: Iterable[Cure], decibels: float, budget: float) -> Iterator[Cure]:
+    """Until they should have gained so many decibels, or used up the budget, or no longer pay."""
+    noise = 1.0
+    for cure in offers:
+        noise, budget = noise * cure.noise, budget - cure.cost
+        if budget < 0 or 1 - cure.noise < LEAST_YIELD * cure.cost:
+            return
+        yield cure
+        if noise <= 10 ** (-decibels / REALISED / 10):
+            return
