@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from cenote.window import Axis
 
 if TYPE_CHECKING:
     from cenote.ops.term import Term
+
+T = TypeVar("T", bound="Term")
 
 
 def saturate(x: Array, zero: Array) -> Any:
@@ -169,7 +171,7 @@ class ConvInteger(Op):
         return self.conv.details()
 
 
-def linear_integer(x: Term, weight: Term, bias: Term, zero: Term) -> Term:
+def linear_integer(x: T, weight: T, bias: T, zero: T) -> T:
     """`ConvInteger` along the last axis. A reshape after it would part it from its epilogue."""
     *outer, depth = x.shape
     if not 1 <= len(outer) <= 3:

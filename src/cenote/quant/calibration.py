@@ -152,7 +152,7 @@ def _thinned(x: Value) -> Value:
     step = max(x.spec.size // MAX_COUNTED, 1)
     while math.gcd(step, rows.shape[0]) > 1:
         step += 1
-    chosen = Constant(np.arange(0, rows.shape[0], step, INT64)) + TURN
+    chosen = Constant(np.arange(0, rows.shape[0], step, dtype=INT64)) + TURN
     return rows if step == 1 else rows.apply(Gather(0), chosen.apply(Mod(), rows.shape[0]))
 
 

@@ -28,7 +28,7 @@ TEMPERATURE = 2
 
 class Slopes(dict[Value, Value]):
     def __missing__(self, x: Value) -> Value:
-        return x.lift(0).broadcast_to(x.shape)
+        return Constant(np.zeros((), x.dtype)).broadcast_to(x.shape)
 
     def add(self, x: Value, slope: Value | None) -> None:
         if slope is not None and not isinstance(x, Constant) and is_float(x.dtype):
