@@ -120,9 +120,10 @@ def main() -> None:
     print(describe_machine("torch", "timm"), f"{options.threads} threads", sep=", ")
     titles = {"infer": "ms, inference at batch 1", "train": f"ms a step, batch {options.batch}"}
     for mode in [options.mode] if options.mode else titles:
-        times = {
-            name: compare(name, mode == "train", options) for name in options.names or NETWORKS
-        }
+        times = {}
+        for name in options.names or NETWORKS:
+            times[name] = compare(name, mode == "train", options)
+            print(name, *map(milliseconds, times[name].values()), file=sys.stderr)
         print("\n" + table(titles[mode], times), flush=True)
 
 

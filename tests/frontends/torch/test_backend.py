@@ -211,6 +211,22 @@ def test_layer_norms_gradient_runs_on_its_kernel(runs):
     assert "layer norm gradient" in str(planner.plan_for(inputs, 1))
 
 
+def test_the_backward_pass_repeats_no_step_that_it_would_have_to_store(runs):
+    first, second = nn.Sequential(nn.BatchNorm2d(4), nn.Conv2d(4, 4, 1)), nn.Conv2d(4, 2, 1)
+
+    def function(x):
+        return second(first(x).view(2, 2, 2, 3, 5).transpose(1, 2).reshape(2, 4, 3, 5)).sin().sum()
+
+    x = torch.randn(2, 4, 3, 5).to(memory_format=torch.channels_last)
+    weights = first[1].weight, second.weight
+    close(*(torch.autograd.grad(run(x), weights) for run in (compiled(function), function)))
+    planner, inputs, _ = runs[-1]
+    steps = planner.plan_for(inputs, 1).steps
+    assert not [step for step in steps if step.op == "sub + mul + add"], "batch norm's result"
+    shuffles = [step for step in steps if step.op.startswith("reshape") and step.kernel != "view"]
+    assert len(shuffles) == 1, "only the gradient's"
+
+
 def test_options_are_refused():
     with pytest.raises(cenote.ArgumentError, match="takes no mode"):
         compile_graph(None, [], mode="max-autotune")

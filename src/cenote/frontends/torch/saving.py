@@ -30,6 +30,12 @@ def is_view(node: Node) -> bool:
     return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
 
 
+def _is_shuffled(node: Node) -> bool:
+    """A reshape that needed a copy, as a channel shuffle's last step does."""
+    is_reshape = node.target in (aten.view.default, aten._unsafe_view.default)
+    return is_reshape and node.args[0].target is aten.clone.default
+
+
 def _is_backward(node: Node) -> bool:
     return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
 
@@ -41,7 +47,10 @@ class _Recomputing:
         self._graph = graph
 
     def stand_in(self, node: Node, fuses: bool = False) -> Node:
+        """What to read in its place. `fuses` is false for a reader that needs it in memory."""
         if node.op != "call_function" or _is_backward(node) or "recompute" in node.meta:
+            return node
+        if not fuses and _is_shuffled(node):
             return node
         if is_view(node) or node.target is aten.clone.default:
             # Saving its base saves nothing twice, and leaves the layout to whoever computed it.

@@ -9,7 +9,7 @@ from cenote.ops.linear import Linear
 from cenote.ops.movement import Reshape, Transpose
 from cenote.passes.constants import fold_constants
 from cenote.passes.layout import merged_reshape, sink_transposes
-from cenote.sizes import hint, surely
+from cenote.sizes import hint, matches, surely
 from cenote.spec import Shape
 
 
@@ -41,12 +41,14 @@ def _unflatten_linears(graph: Graph) -> Graph:
 
 def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes, before and after a reshape, that hold the same elements."""
-    olds, news = ([axis for axis, n in enumerate(shape) if n != 1] for shape in (old, new))
+    olds, news = (
+        [axis for axis, n in enumerate(shape) if not matches(n, 1)] for shape in (old, new)
+    )
     groups = []
     while olds:
         before, after = [olds.pop(0)], [news.pop(0)]
         have, want = old[before[0]], new[after[0]]
-        while hint(have) != hint(want) or have != want:
+        while not matches(have, want):
             if hint(have) < hint(want):
                 before.append(olds.pop(0))
                 have *= old[before[-1]]
