@@ -119,6 +119,41 @@ def test_the_largest_products_never_saturate(instructions, pair):
         assert kernels_of(layer, x)[-1].endswith("int8" if in_bytes else "int16")
 
 
+@pytest.fixture
+def without_vnni(monkeypatch):
+    if BEST.arch != "x86_64":
+        pytest.skip("integer layers take Winograd's method on x86 only")
+    monkeypatch.setenv("CENOTE_CPU", f"{BEST.name}-plain")
+
+
+@pytest.mark.parametrize(
+    ("size", "dilation", "channels", "dtype", "largest"),
+    [((13, 18), 1, (1, 42, 37), "uint8", 63), ((16, 23), 2, (1, 64, 48), "int8", 127)],
+    ids=str,
+)
+def test_winograd_gives_the_same_bits(without_vnni, rng, size, dilation, channels, dtype, largest):
+    window = make_window("", size, 3, 1, dilation, dilation)
+    layer, x, _ = integer_layer(rng, window, channels, dtype, largest)
+    assert kernels_of(layer, x)[-1].startswith("winograd")
+    (expected,) = check(layer, x)
+    shared = get_backend("cpu").compile(graph_of(layer, [x]), 4, {})
+    np.testing.assert_array_equal(shared.run([x])[0], expected)
+
+
+@pytest.mark.parametrize("inputs", [114, 116])
+def test_winograd_serves_only_sums_that_it_can_hold(without_vnni, inputs):
+    """A plain 255 gives the largest sums, and a chequer board large transformed inputs."""
+    weight = np.full((32, 3, 3, inputs), -128, np.int8)
+    weight[1::2] = 127
+    operands = Constant(weight), Constant(np.zeros(32, np.int32)), Constant(np.uint8(0))
+    op = ConvInteger(Conv(make_window("", (18, 18), 3, 1, 0)))
+    x, signs = np.full((2, 18, 18, inputs), 255, np.uint8), np.resize([1, 1, -1, -1], 18)
+    x[1, np.outer(signs, signs) < 0] = 0
+    assert check(lambda x: x.apply(op, *operands), x)[0].min() == -128 * 255 * 9 * inputs
+    kernel = kernels_of(lambda x: x.apply(op, *operands), x)[-1]
+    assert kernel.startswith("winograd") == (inputs == 114)
+
+
 def test_operands_that_are_only_known_at_run_time(instructions, rng):
     window = make_window("", (5, 6), 3, 1, 1)
     for groups, inputs in ((1, 3), (1, 9), (8, 1)):

@@ -15,6 +15,7 @@ from cenote.backends.cpu.kernels.convolution.methods import is_stem
 from cenote.backends.cpu.kernels.convolution.operands import copy_with_slack
 from cenote.backends.cpu.kernels.convolution.packing import Filters
 from cenote.backends.cpu.kernels.convolution.rules import convolve
+from cenote.backends.cpu.kernels.convolution.winograd.matrices import WHOLE_SUM_LIMIT
 from cenote.backends.cpu.kernels.elementwise import streamable
 from cenote.backends.cpu.kernels.mapping import map_views
 from cenote.backends.cpu.lowering import Lowering, lowers
@@ -56,6 +57,19 @@ def _choose_dot(lowering: Lowering, weight: Value, filters: Filters, window: Win
         lambda: np.array([_never_saturates(weight.array(), run)]),
     )
     return Dot.BYTES if safe.buffer.array else wide
+
+
+def _has_small_sums(lowering: Lowering, weight: Value, filters: Filters, window: Window) -> bool:
+    """Whether Winograd's method could hold them. Only the layers that it serves are looked at."""
+    if not isinstance(weight, Constant) or [axis.kernel for axis in window] != [3, 3]:
+        return False
+
+    def find() -> Array:
+        sizes = np.abs(weight.array(), dtype=_INT16).sum((1, 2, 3), np.int64)
+        return np.array([255 * sizes.max(initial=0) < WHOLE_SUM_LIMIT])
+
+    is_short = 255 * 128 * filters.depth < WHOLE_SUM_LIMIT
+    return is_short or bool(lowering.stored((weight.key, "small sums"), find).buffer.array)
 
 
 def _shifted(lowering: Lowering, x: Value, zero: View, dtype: DType, slack: int) -> Value:
@@ -134,4 +148,5 @@ def lower_conv_integer(lowering: Lowering, node: Node) -> None:
         dot = Dot.SHORTS if x86 and not filters.is_depthwise else Dot.PLAIN
         x = _shifted(lowering, x, lowering.dense(zero), _INT16 if dot is Dot.SHORTS else INT32, 1)
     filters = filters._replace(dot=dot)
-    convolve(lowering, x, filters, window, Output.of(lowering, node, bias), padding)
+    strict = not _has_small_sums(lowering, weight, filters, window)
+    convolve(lowering, x, filters, window, Output.of(lowering, node, bias), padding, strict=strict)

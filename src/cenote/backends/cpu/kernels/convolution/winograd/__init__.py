@@ -6,6 +6,8 @@ transformed back. A chunk of patches goes through all three while it is in cache
 
 A dilated layer is plain ones on interleaved grids, which only moves a patch's pixels apart. A
 strided one is a plain one with a smaller kernel, whose channels are those of the input's phases.
+
+An int8 layer goes through the same stages in whole numbers, and gives the same bits as plain sums.
 """
 
 from cenote.backends.cpu.kernels.convolution.winograd.calls import offers

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 from cenote.backends.buffers import View
+from cenote.backends.cpu.codegen.dots import Dot
 from cenote.backends.cpu.kernel import Argument
 from cenote.backends.cpu.kernels.convolution.epilogue import Output
 from cenote.backends.cpu.kernels.convolution.layer import Layer, Method, in_two_dimensions
@@ -15,6 +16,7 @@ from cenote.backends.cpu.kernels.convolution.tiles import Tile, lookahead_step
 from cenote.backends.cpu.kernels.convolution.winograd.kernels import (
     FilterTransform,
     InputTransform,
+    IntegerTransform,
     OutputTransform,
     Products,
     Winograd,
@@ -69,7 +71,7 @@ def _transformed(lowering: Lowering, filters: Filters, tile: Tile, form: Form) -
     blocks, panel = tile.block_count(filters.outputs), filters.inputs * tile.width
 
     def write(source: View, target: View) -> None:
-        panels = lowering.temporary(filters.panel_shape(tile), FLOAT32)
+        panels = lowering.temporary(filters.panel_shape(tile), filters.dtype)
         filters.write_panels(lowering, tile, source, panels)
         piece = 64 * tile.lanes
         lowering.call(
@@ -91,16 +93,16 @@ def _transformed(lowering: Lowering, filters: Filters, tile: Tile, form: Form) -
 def _tile(lowering: Lowering, filters: Filters, schedule: Schedule) -> Tile:
     # A chunk stops growing with the image long before the patches do.
     patches = math.prod(schedule.patches) if is_free(schedule.chunk) else schedule.chunk
-    tile = Tile.choose(lowering.target, FLOAT32, patches, filters.outputs)
+    tile = Tile.choose(lowering.target, filters.dtype, patches, filters.outputs, filters.dot)
     require(schedule.chunk >= tile.pixels)
     return tile
 
 
-def _reading(lowering: Lowering, x: View, window: Window) -> dict[str, Argument]:
+def _reading(lowering: Lowering, x: View, window: Window, zero: int = 0) -> dict[str, Argument]:
     return {
         "x": x,
         "x_strides": x.strides[:3],
-        "zeros": lowering.zeros(x.shape[-1], FLOAT32),
+        "zeros": lowering.zeros(x.shape[-1], x.dtype, zero),
         "run": x.shape[-1],
         "sizes": x.shape[1:3],
         "before": [axis.before for axis in window],
@@ -131,19 +133,23 @@ def _lower(
         window = tuple(axis._replace(before=0) for axis in window)
         source = _with_joined_columns(x, window)
     filters = _in_phases(lowering, layer.filters.planar(), window, form)
+    if is_exact := filters.dtype != FLOAT32:
+        filters = filters._replace(dot=Dot.SHORTS).in_words(lowering)
     tile = _tile(lowering, filters, schedule)
     weights, count = _transformed(lowering, filters, tile, form), math.prod(schedule.patches)
     common: dict[str, Argument] = {
         "patches": schedule.patches,
         "patch_count": count,
         "dilations": [axis.dilation for axis in window],
-        "suspects": lowering.temporary((count,), BOOL),
+        "suspects": () if is_exact else lowering.temporary((count,), BOOL),
         "inputs": filters.inputs,
         "outputs": filters.outputs,
         "weights": weights,
         "panel": weights.shape[-1],
     }
-    _three_stages(lowering, *source, filters, image, schedule, common)
+    _three_stages(lowering, *source, filters, image, schedule, common, layer.zero)
+    if is_exact:
+        return
     lowering.call(
         Repair(tile.lanes, image.epilogue),
         ceil_div(count, UNIT_PATCHES),
@@ -170,6 +176,7 @@ def _three_stages(
     output: Output,
     schedule: Schedule,
     common: dict[str, Argument],
+    zero: int,
 ) -> None:
     form, chunk, count = schedule.form, schedule.chunk, math.prod(schedule.patches)
     tile, planes = _tile(lowering, filters, schedule), form.planes
@@ -178,7 +185,10 @@ def _three_stages(
     # Where whole chunks would leave threads idle, the stages run apart and are split by plane.
     apart = hint(units) < BUSY_SHARE * ceil_div(hint(units), threads) * threads
     if apart:
-        chunk, tile = count, Tile.choose(lowering.target, FLOAT32, count, filters.outputs)
+        chunk, tile = (
+            count,
+            Tile.choose(lowering.target, filters.dtype, count, filters.outputs, tile.dot),
+        )
     # With few chunks, threads split the blocks, and would each transform the same inputs.
     shared = apart or (threads > 1 and hint(ceil_div(count, chunk)) < 4 * threads and blocks > 1)
     patch_pitch = skewed(filters.inputs)
@@ -187,7 +197,7 @@ def _three_stages(
     layout = common | {
         "patch_pitch": patch_pitch,
         "plane_pitch": plane_pitch,
-        "planes": lowering.temporary((planes * plane_pitch,), FLOAT32) if shared else (),
+        "planes": lowering.temporary((planes * plane_pitch,), filters.dtype) if shared else (),
         "blocks": blocks,
         "chunk": chunk,
         "product_pitch": product_pitch,
@@ -195,14 +205,16 @@ def _three_stages(
             tile, ceil_div(chunk, tile.pixels), 4 * filters.inputs * tile.width
         ),
     }
-    run, reading = x.shape[-1], _reading(lowering, x, window)
+    run, reading = x.shape[-1], _reading(lowering, x, window, zero)
     lanes = min(tile.lanes, 1 << (run - 1).bit_length())
     transform = InputTransform(form, lanes, run if run < lanes else None)
+    if filters.dtype != FLOAT32:
+        transform = IntegerTransform(form, min(2 * tile.lanes, 1 << run.bit_length() - 1), None)
     transforming = TRANSFORM_CYCLES * count * planes / tile.lanes  # cycles a channel
     if shared:
         lowering.call(transform, count, transforming * filters.inputs, **reading, **layout)
     if apart:
-        layout["products"] = lowering.temporary((blocks * planes * product_pitch,), FLOAT32)
+        layout["products"] = lowering.temporary((blocks * planes * product_pitch,), filters.dtype)
         lowering.call(Products(form, tile), blocks * planes, schedule.cycles, **layout)
         lowering.call(
             OutputTransform(form, tile._replace(pixels=1), output.epilogue),

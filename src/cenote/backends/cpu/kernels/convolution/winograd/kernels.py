@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cenote.backends.cpu.codegen import F32, MASK, Count, Index, Pointer, Val
+from cenote.backends.cpu.codegen import F32, MASK, Count, Index, Pointer, Type, Val
+from cenote.backends.cpu.codegen.dots import Dot
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue
 from cenote.backends.cpu.kernels.convolution.tiles import (
@@ -12,16 +13,29 @@ from cenote.backends.cpu.kernels.convolution.tiles import (
     accumulate,
 )
 from cenote.backends.cpu.kernels.convolution.winograd.matrices import (
+    WHOLE,
     Form,
+    Line,
+    Matrices,
     Matrix,
     evaluate,
     interpolate,
     matrices,
+    unscaled,
 )
-from cenote.spec import FLOAT32, INT64
+from cenote.spec import FLOAT32, INT64, DType, is_float
 
 # The least of the usual no-data marks is -9999. This much in squares makes a patch a suspect.
 SUSPECT_ENERGY = 9000.0**2
+
+
+def _matrices(line: Line, dtype: DType) -> Matrices:
+    return matrices(line) if is_float(dtype) else WHOLE
+
+
+def _numbers(words: Pointer) -> Pointer:
+    """Integers lie in words of two, and the transforms treat both alike."""
+    return words if is_float(words.dtype) else words.cast(Dot.SHORTS.weights)
 
 
 def both_ways(
@@ -62,12 +76,13 @@ class FilterTransform(Kernel):
                 target = k["target"] + (block * form.planes * k["plane"] + offset)
 
                 def load(i: int, j: int) -> Val:
-                    return (source + k.index((i * form.columns.taps + j) * panel)).load(self.lanes)
+                    tap = _numbers(source + k.index((i * form.columns.taps + j) * panel))
+                    return tap.load(self.lanes * source.dtype.itemsize // tap.dtype.itemsize)
 
-                down, across = (matrices(line).filter for line in form)
+                down, across = (_matrices(line, source.dtype).filter for line in form)
                 for j, column in enumerate(both_ways(evaluate, down, across, load)):
                     for i, value in enumerate(column):
-                        (target + (i * form.columns.points + j) * k["plane"]).store(value)
+                        _numbers(target + (i * form.columns.points + j) * k["plane"]).store(value)
 
     def __str__(self) -> str:
         return "winograd filters"
@@ -136,6 +151,27 @@ class InputTransform(Kernel):
 
     def __str__(self) -> str:
         return "winograd input"
+
+
+@dataclass(frozen=True)
+class IntegerTransform(InputTransform):
+    """From codes to 16 bits, at a stride of 1. It is exact, so no patch is a suspect."""
+
+    def transform(self, k: KernelBuilder, patch: Val, planes: Pointer) -> None:
+        image, top, left = locate(k, patch, [line.outputs for line in self.form])
+        pixels = self._pixels(k, image, top - k["before"][0], left - k["before"][1])
+        width = self.form.columns.points
+        with k.loop(0, k["run"], self.lanes, nonempty=True) as position:
+            channel = k.minimum(position, k["run"] - self.lanes)
+
+            def load(i: int, j: int) -> Val:
+                pixel = (pixels + (i * width + j)).follow(k["x"].dtype)
+                codes: Val = (pixel + channel).load(self.lanes)
+                return codes.to(Type.of(Dot.SHORTS.weights))
+
+            for j, column in enumerate(both_ways(evaluate, WHOLE.input, WHOLE.input, load)):
+                for i, value in enumerate(column):
+                    (_numbers(planes + (i * width + j) * k["plane_pitch"]) + channel).store(value)
 
 
 @dataclass(frozen=True)
@@ -208,10 +244,13 @@ class OutputTransform(Kernel):
             return (products + (i * columns.points + j) * pitch).load(lanes)
 
         bias = self.epilogue.bias(k, channel, lanes, count)
-        results = k.stack(FLOAT32, rows.outputs * columns.outputs * lanes)
-        sums = both_ways(interpolate, matrices(rows).output, matrices(columns).output, load)
+        results = k.stack(products.dtype, rows.outputs * columns.outputs * lanes)
+        vertical, horizontal = (_matrices(line, products.dtype).output for line in self.form)
+        sums = both_ways(interpolate, vertical, horizontal, load)
         for j, column in enumerate(sums):
-            for i, value in enumerate(column):
+            for i, value in enumerate(
+                column if is_float(products.dtype) else map(unscaled, column)
+            ):
                 place = results + (i * columns.outputs + j) * lanes
                 place.store(value if bias is None else value + bias)
         first, (_, row_step, step) = (
@@ -241,7 +280,7 @@ class Winograd(Kernel):
 
     def emit(self, k: KernelBuilder) -> None:
         tile, chunk, blocks = self.tile, k["chunk"], k["blocks"]
-        products = k.scratch(FLOAT32)
+        products = k.scratch(k["weights"].dtype)
         with k.units() as unit:
             piece, block = k.unravel(unit, [0, blocks])
             first = k.minimum(piece * chunk, k["patch_count"] - chunk)

@@ -30,6 +30,29 @@ class Matrices(NamedTuple):
     output: Matrix
 
 
+# F(4,3) on the points 0, ±1 and ±2, scaled to whole numbers. On both axes, bytes grow by at most
+# 100 and 144 times, which 16 bits hold. The sums come out 576 times too large.
+WHOLE = Matrices(
+    [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ],
+    [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]],
+    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 4]],
+)
+# 576 is 9 × 64. In 32 bits that wrap, a 9 can be undone, but the 64 takes six of them.
+WHOLE_SUM_LIMIT = 2**25
+
+
+def unscaled(total: Val) -> Val:
+    """What `WHOLE` gave 576 times of, if that is under `WHOLE_SUM_LIMIT` in size."""
+    return total * pow(9, -1, 2**32) >> 6
+
+
 class Line(NamedTuple):
     """The algorithm along one axis. F(1, 1) leaves the axis as it is."""
 
@@ -91,9 +114,10 @@ def _combine(terms: Sequence[tuple[float, Val]]) -> Val:
     (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda term: term[0] != 1)
     total = total if factor == 1 else total * factor
     for factor, x in rest:
-        total = (
-            total + x if factor == 1 else total - x if factor == -1 else x.k.fma(x, factor, total)
-        )
+        if abs(factor) == 1:
+            total = total + x if factor == 1 else total - x
+        else:
+            total = x.k.fma(x, factor, total) if x.type.kind == "f" else total + x * factor
     return total
 
 
