@@ -10,7 +10,7 @@ python dev.py hooks                  have pre-commit run `format` before each co
 python dev.py bench NAME [ARGS]      run benchmarks/NAME.py beside the peers
 python dev.py windows [PYTEST ARGS]  test on Windows's Python, under Wine
 python dev.py arm [PYTEST ARGS]      test on 64-bit Arm, under qemu
-python dev.py exports [ZOO NAME]     link an export for every system; run it under qemu and Wine
+python dev.py exports [TARGET ...]   link an export for every system; run it under qemu and Wine
 python dev.py shaders [--every N]    translate the shaders for Metal and Direct3D, and compile those
 """
 

@@ -58,7 +58,7 @@ def export(
 
     counts = None if threads is None else options.numbers("--threads", threads)
     parsed = (options.numbers("--sizes", text) for text in sizes or ())
-    wanted = [(each,) if isinstance(each, int) else each for each in parsed]
+    wanted = [(each,) if isinstance(each, int) else each for each in parsed] or None
     source = read_source(name, weights or "pretrained")
     given = parse_shapes(shapes or [], [port.name for port in source.inputs])
     cpus = None if cpu is None else cpu.split(",")

@@ -51,7 +51,7 @@ def export(
     precision: str = "float32",
     shapes: Mapping[str, Sequence[int]] | None = None,
     free: bool = False,
-    sizes: Sequence[Sequence[int]] = (),
+    sizes: Sequence[Sequence[int]] | None = None,
     target: str | None = None,
     cpu: str | Sequence[str] | None = None,
     threads: int | Sequence[int] | None = None,
@@ -63,8 +63,8 @@ def export(
         raise ArgumentError(f"precision={precision!r} cannot be exported; use one of {PRECISIONS}")
     _require_one_stage(getattr(source, "steps", None))
     specs = _specs(source, {} if shapes is None else shapes)
-    axes = _free_axes(source.inputs, specs) if free or sizes else []
-    wanted = [_checked_sizes(axes, each) for each in _several("sizes", sizes or None) or ()]
+    axes = _free_axes(source.inputs, specs) if free or sizes is not None else []
+    wanted = [_checked_sizes(axes, each) for each in _several("sizes", sizes) or ()]
     graph = source.graph(specs)
     targets = choose_processors(
         cpus, system, integers=_has_codes(graph), bfloat16=precision == "bfloat16"
@@ -179,8 +179,9 @@ def _usual_shapes(source: Source) -> Iterator[Sequence[int | str] | None]:
             yield shape if shape and port._fits(shape) else port.shape
 
 
-def _are_positive(sizes: object) -> bool:
-    return isinstance(sizes, Sequence) and all(
+def _are_positive(sizes: Any) -> bool:
+    is_list = isinstance(sizes, Sequence) or getattr(sizes, "ndim", 0) == 1
+    return is_list and all(
         isinstance(n, numbers.Integral) and 0 < int(n) <= MOST_FREE for n in sizes
     )
 

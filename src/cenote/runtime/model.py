@@ -124,7 +124,7 @@ class Model:
         *,
         shapes: Mapping[str, Sequence[int]] | None = None,
         free: bool = False,
-        sizes: Sequence[Sequence[int]] = (),
+        sizes: Sequence[Sequence[int]] | None = None,
         target: str | None = None,
         cpu: str | Sequence[str] | None = None,
         threads: int | Sequence[int] | None = None,

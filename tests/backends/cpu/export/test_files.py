@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import cenote
-from cenote.backends.cpu.export import contents
+from cenote.backends.cpu.export import contents, processors
 from cenote.backends.cpu.export.interface import prefix_for
 from cenote.backends.cpu.export.processors import choose_processors
 from cenote.backends.cpu.export.systems import SYSTEMS, find_system
@@ -122,9 +122,20 @@ def test_the_header_describes_the_ports(tmp_path):
         ("ios-arm64", None, True, False, "neon-i8mm neon-dotprod neon"),
     ],
 )
-def test_only_processors_that_differ_get_plans(target, names, integers, bfloat16, expected):
+def test_only_processors_that_differ_get_plans(
+    target, names, integers, bfloat16, expected, monkeypatch
+):
+    monkeypatch.setattr(processors, "process_architecture", lambda: "x86_64")
     chosen = choose_processors(names, find_system(target), integers=integers, bfloat16=bfloat16)
     assert list(chosen) == expected.split()
+
+
+def test_an_arm_machine_leaves_out_what_it_cannot_assemble(monkeypatch):
+    monkeypatch.setattr(processors, "process_architecture", lambda: "aarch64")
+    system, kinds = find_system("linux-x86-64"), {"integers": False, "bfloat16": False}
+    assert list(choose_processors(None, system, **kinds)) == ["avx512", "avx2"]
+    with pytest.raises(ArgumentError, match="only from an x86-64 machine"):
+        choose_processors(["zen4"], system, **kinds)
 
 
 @pytest.mark.parametrize(

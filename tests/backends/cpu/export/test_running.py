@@ -131,7 +131,7 @@ def test_the_first_processor_that_fits_runs_on_weights_packed_by_another(linked,
 
 def test_free_sizes(linked):
     model = small()
-    net = linked(model, shapes={"x": SHAPE}, sizes=[(2, 2000, 2)], threads=[1, 2])
+    net = linked(model, shapes={"x": SHAPE}, sizes=np.array([(2, 2000, 2)]), threads=[1, 2])
     for batch, height, width in [(1, 24, 20), (1, 17, 31), (3, 24, 20), (2, 65, 9), (2, 2000, 2)]:
         expected = [model(x := noise(batch, 3, height, width))]
         status, nbytes, shape = net.measure(sizes := [batch, height, width])

@@ -15,6 +15,7 @@ from cenote.backends.cpu.target import (
     SSE4,
     Target,
     current_target,
+    process_architecture,
 )
 from cenote.errors import ArgumentError
 from cenote.spec import BYTE, INT32
@@ -60,6 +61,11 @@ def choose_processors(
     """Each without the extensions that the network has no use for, so that some become one."""
     known = {name: it for name, it in PROCESSORS.items() if it.arch == system.arch}
     wanted = set(known) - {"sse4"} if names is None else {_find(n, known, system) for n in names}
+    if process_architecture() != "x86_64" and "zen4" in wanted:
+        # One of its loops is assembly, which llvmlite reads only for the machine that it is on.
+        if names is not None:
+            raise ArgumentError("cpu='zen4' exports only from an x86-64 machine; use avx512")
+        wanted.remove("zen4")
     if bfloat16:
         able = [name for name, it in known.items() if "bf16" in it.extensions]
         if names is not None and not wanted <= set(able):
