@@ -57,9 +57,9 @@ def test_a_reused_plan_agrees_with_the_reference(seed, plans, monkeypatch):
     model = Model(network, threads=draw.randint(1, 3))
     first = (draw.randint(2, 3), draw.randint(17, 40), draw.randint(17, 40))
     sides = (17, 19, 23, 31, 32, 33, 47, 49, 65, 97)  # primes, and one past a tile
-    others = [(draw.randint(1, 4), draw.choice(sides), draw.choice(sides)) for _ in range(6)]
+    others = [(draw.randint(2, 4), draw.choice(sides), draw.choice(sides)) for _ in range(6)]
     small = (1, draw.randint(1, 9), draw.randint(1, 9))
-    for index, sizes in enumerate([first, *others, small]):
+    for index, sizes in enumerate([first, *others, small, (1, *first[1:])]):
         x = network.input(*sizes)
         network.check(x, run_guarded(model, x, at_end=index % 3 > 0))
     assert "many" in plans
