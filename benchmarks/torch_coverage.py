@@ -44,7 +44,7 @@ FAMILIES = {
         ),
         64,
     ),
-    "inception_v3": 96,
+    "inception_v3": 192,  # batch norm over its last map of 1×1 would magnify any rounding
     **dict.fromkeys(("vit_tiny_patch16_224", "swin_tiny_patch4_window7_224", "levit_128s"), 224),
     "mixer_s32_224": 224,
 }

@@ -101,7 +101,8 @@ class Recurrent(nn.Module):
 
 def test_recurrent_layers():
     module = Recurrent()
-    expect(cenote.from_torch(module, noise(2, 2, 3)), module, 3, 2, 3)
+    pickled = pickle.dumps(cenote.from_torch(module, noise(2, 2, 3)))
+    expect(pickle.loads(pickled), module, 3, 2, 3)  # so one trace must serve both batches
 
 
 def test_an_error_names_the_module_and_the_op():

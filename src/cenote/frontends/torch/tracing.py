@@ -246,16 +246,17 @@ def _conditions(
 ) -> tuple[dict[str, tuple[int, int]], list[str]]:
     """A name for each of the inputs' sizes, and what the trace assumed of them."""
     symbols: dict[str, tuple[int, int]] = {}
-    conditions, guards, text = [], [], PythonPrinter().doprint
+    conditions, known, text = [], None, PythonPrinter().doprint
     for index, node in enumerate(inputs):
         for axis, size in enumerate(example(node).shape):
             name = f"size{index}_{axis}"
             if isinstance(size, torch.SymInt):
-                guards, size = size.node.shape_env.guards, size.node.expr
+                known, size = size.node.shape_env, size.node.expr
                 symbols |= {str(size): (index, axis)} if size.is_symbol else {}
             symbols[name] = index, axis
             conditions.append(f"{name} == {text(size)}")
-    conditions += [text(guard.expr) for guard in guards]
+    if known:  # a guard may name a size that has since been fixed, or found to equal another
+        conditions += [text(known.replace(guard.expr)) for guard in known.guards]
     for node in nodes:  # a squeeze that found no axis of size 1 must not find one later
         if reading.op_name(node) == "aten.squeeze":
             before, after = example(node.args[0]).shape, example(node).shape
