@@ -28,7 +28,7 @@ def paced(monkeypatch, rng):
             signal.default_int_handler(signal.SIGINT, None)
 
     def layers(x, weight):
-        y = x.apply(Conv(make_window("conv", (61, 61), 5, padding=2)), weight)
+        y = x.apply(Conv(make_window("conv", (61, 61), 5, padding=2), strict=True), weight)
         return y.apply(activation.Tanh()).transpose((0, 3, 1, 2)) + 1
 
     def compiled(thread_count):

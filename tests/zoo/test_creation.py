@@ -91,7 +91,8 @@ def test_pretrained_weights_are_timms_default_with_its_preprocessing(name):
     entry = find(name)
     config = timm_model(entry.repository.removeprefix("timm/").partition(".")[0]).pretrained_cfg
     assert (config["hf_hub_id"], config["input_size"]) == (entry.repository, (3, 224, 224))
-    assert {key: config[key] for key in vars(entry.preprocessing)} == vars(entry.preprocessing)
+    keys = ("crop_pct", "interpolation", "mean", "std")
+    assert [config[key] for key in keys] == [getattr(entry.preprocessing, key) for key in keys]
 
 
 def test_googlenet_takes_torchvisions_trained_form(file):

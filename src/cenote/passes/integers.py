@@ -53,7 +53,8 @@ _MOST_TERMS = 1 << 23
 _LEAST_SAFE_SCALE = 1e-37
 
 
-def to_integers(graph: Graph) -> Graph:
+def to_integers(graph: Graph, *, float_biases: bool = True) -> Graph:
+    """A bias that could take a sum past 32 bits is added in float, or else keeps its layer so."""
     if not any(isinstance(node.op, Quantize | Dequantize) for node in graph.nodes):
         return graph
     for step in (fold_constants, sink_transposes, recognize, fold_affine, _unsigned):
@@ -65,7 +66,7 @@ def to_integers(graph: Graph) -> Graph:
             codes = _encode(inputs[0], grid) if grid and grid.is_uniform else None
             return None if codes is None else [codes]
         if isinstance(node.op, Conv | Linear) and node.output.spec.size:
-            y = _layer(node.op, *inputs)
+            y = _layer(node.op, *inputs, float_bias=float_biases)
             return None if y is None else [y]
         if isinstance(node.op, Mean):
             y = _mean(node.op, inputs[0])
@@ -178,7 +179,7 @@ def _average(op: AvgPool, x: Coded) -> Coded | None:
 
 
 def _layer(
-    op: Conv | Linear, real: Value, weight: Value, bias: Value | None = None
+    op: Conv | Linear, real: Value, weight: Value, bias: Value | None = None, *, float_bias: bool
 ) -> Value | None:
     x, stored = Coded.behind(real), Coded.behind(weight)
     if x is None or not x.is_plain or not isinstance(bias, Constant | None):
@@ -198,7 +199,7 @@ def _layer(
     if not _fits(x, filters, steps):
         # Quantizers give a dead channel the scale at which its bias alone just fits.
         steps, late = np.zeros_like(steps), bias
-        if not _fits(x, filters, steps):
+        if not (float_bias and _fits(x, filters, steps)):
             return None
     operands = filters, Constant(steps.astype(INT32)), Constant(x.grid.zero)
     if isinstance(op, Conv):

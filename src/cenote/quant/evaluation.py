@@ -12,7 +12,7 @@ from cenote.graph import Constant, Graph, Input, fold
 from cenote.graph.codes import Grid
 from cenote.ops.convolution import Conv
 from cenote.ops.linear import Linear
-from cenote.ops.quantized import ConvInteger, Dequantize, Quantize, RequantizeSum
+from cenote.ops.quantized import Dequantize, Quantize
 from cenote.passes.integers import to_integers
 from cenote.quant.array import Quantized, grid_of
 from cenote.runtime.eager import compile_graph
@@ -44,11 +44,9 @@ def integer_graph(
         return apply(Quantize(), y, *grid)
 
     inputs = [Input(Spec.of(x.codes)) for x in operands]
-    graph = to_integers(Tracer((), {}).trace(between_codes, inputs))
+    graph = to_integers(Tracer((), {}).trace(between_codes, inputs), float_biases=False)
     layers = (node for node in graph.nodes if isinstance(node.op, Conv | Linear))
-    kinds = {type(node.op) for node in graph.nodes}
-    adds_bias_late = ConvInteger in kinds and not kinds.isdisjoint([Dequantize, RequantizeSum])
-    if adds_bias_late or any(all(x.spec.size for x in (*n.inputs, n.output)) for n in layers):
+    if any(all(x.spec.size for x in (*n.inputs, n.output)) for n in layers):
         raise ArgumentError(
             f"{caller}: with this weight and bias, a sum could pass 32 bits, in steps of x's scale "
             "times weight's; check that bias is finite, or use larger scales"

@@ -81,7 +81,8 @@ def test_no_kernel_for_windows_has_an_undefined_symbol():
 def with_a_large_frame(target):
     k = Builder(target, [])
     cells = k.stack(INT64, 3000)
-    k.line(f"store volatile i64 1, {cells.address}")
+    with k.loop(3000) as index:  # all of it, or LLVM would keep only what is used
+        k.line(f"store volatile i64 1, {(cells + index).address}")
     return k.finish("function")
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import wgpu
 
-from cenote.backends import get_backend, registry
+from cenote.backends import get_backend
 from cenote.backends.arena import Lifetime
+from cenote.backends.devices import _load
 from cenote.backends.gpu import GpuBackend, adapters
 from cenote.backends.gpu.arrays import DeviceArray
 from cenote.backends.gpu.device import Device
@@ -29,7 +30,7 @@ def machine_with(monkeypatch):
     def pretend(*found):
         monkeypatch.setattr(wgpu.gpu, "enumerate_adapters_sync", lambda: found)
         monkeypatch.setattr(adapters, "adapters", adapters.adapters.__wrapped__)
-        monkeypatch.setattr(registry, "_load", registry._load.__wrapped__)
+        monkeypatch.setattr("cenote.backends.devices._load", _load.__wrapped__)
 
     return pretend
 
