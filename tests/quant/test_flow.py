@@ -9,9 +9,16 @@ import pytest
 
 import cenote
 from cenote import nn
+from cenote.backends import get_backend
 from cenote.frontends.onnx import read
+from cenote.graph import Constant, Graph, Input
+from cenote.ops.linear import Linear
+from cenote.ops.movement import Transpose
 from cenote.ops.quantized import ConvInteger, Dequantize, Quantize
+from cenote.quant.equalisation import equalised
+from cenote.quant.placement import place
 from cenote.runtime.model import Model
+from cenote.spec import Spec
 from tests.frontends.onnx.building import model_of, noise, run_in_peer
 from tests.quant.networks import Mixed, compiled, images, seeded, snr
 
@@ -164,6 +171,25 @@ def test_channels_are_equalised_by_a_constant_that_runs_in_float():
     model, x = Model(read(model_of(text, **weights))), noise(9, 5, 8)
     without, level = (cenote.quantize(model, x, equalize=e, max_drop=100) for e in (False, True))
     assert snr(model(x), level(x)) > snr(model(x), without(x)) + 6
+
+
+@pytest.mark.parametrize("steps", [5, 8])
+def test_a_constant_is_equalised_along_its_channels_in_any_layout(steps):
+    """Transposes sink by the sizes, so the same product may see its channels first or last."""
+    gains, weight = np.geomspace(0.03, 1, 8, dtype="f4"), Constant(noise(4, 8))
+
+    def network(first):
+        x = Input(Spec((1, 8, steps), np.dtype("f4")), "x")
+        y = x * Constant(gains[:, None]) if first else x
+        y = y.apply(Transpose((0, 2, 1)))
+        return Graph([x], [(y if first else y * Constant(gains)).apply(Linear(), weight)])
+
+    placement, x = place(network(False), {}), noise(1, 8, steps)
+    factors = dict.fromkeys(placement.affine, 1 / gains)
+    assert len(factors) == 1
+    graphs = network(False), *(equalised(network(f), placement, factors) for f in (False, True))
+    expected, *found = (get_backend("reference").compile(g, 1, {}).run([x])[0] for g in graphs)
+    np.testing.assert_allclose(found, [expected] * 2, atol=1e-5)
 
 
 @pytest.mark.filterwarnings("error")

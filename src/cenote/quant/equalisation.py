@@ -16,13 +16,14 @@ import numpy as np
 from cenote.graph import Constant, Graph, Node, Value, apply_all, fold, rewrite
 from cenote.ops.activation import LeakyRelu, Relu
 from cenote.ops.arithmetic import Add, Mul
-from cenote.ops.movement import Reshape
+from cenote.ops.movement import Reshape, Transpose
 from cenote.ops.pooling import AvgPool, MaxPool
 from cenote.ops.reduction import Mean
 from cenote.ops.resize import Resize
 from cenote.quant.calibration import Survey
 from cenote.quant.network import VIEWS, Groups, Key, array_of, keys_of, variables
 from cenote.quant.placement import Placement, is_layer
+from cenote.sizes import hint
 from cenote.spec import FLOAT32, Array
 
 # A channel that the samples hardly woke may wake later, so none grows by more than this.
@@ -135,8 +136,26 @@ def choose_factors(families: Sequence[Family], found: Survey) -> dict[Key, Array
     return factors
 
 
+def _axes_after_channels(graph: Graph) -> dict[Value, int]:
+    """Before a layer, that is 0. But with other sizes, a transpose may have sunk further down."""
+    counts: dict[Value, int] = {}
+    for node in (node for node in reversed(graph.nodes) if node.inputs):
+        x, y = node.inputs[0], node.outputs[0]
+        count = 0 if is_layer(node) else counts.get(y, 0)
+        if count and count >= y.ndim:
+            continue
+        if isinstance(node.op, Transpose) and y.ndim:
+            count = x.ndim - 1 - node.op.order[-1 - count]
+        elif isinstance(node.op, Reshape):
+            inner = hint(math.prod(y.shape[-1 - count :]))
+            wider = (n for n in range(x.ndim) if hint(math.prod(x.shape[-1 - n :])) == inner)
+            count = next(wider, 0)
+        counts.update(dict.fromkeys(variables(node), count))
+    return counts
+
+
 def equalised(graph: Graph, placement: Placement, factors: Mapping[Key, Array]) -> Graph:
-    keys = keys_of(graph)
+    keys, trailing = keys_of(graph), _axes_after_channels(graph)
 
     def times(value: Value, factor: Array) -> Value:
         return fold(Mul(), [value, Constant(factor)])[0]
@@ -144,7 +163,8 @@ def equalised(graph: Graph, placement: Placement, factors: Mapping[Key, Array]) 
     def rule(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value]:
         key = keys[node.outputs[0]]
         if key in placement.affine and key in factors and not isinstance(node.op, VIEWS):
-            inputs = tuple(times(x, factors[key]) if isinstance(x, Constant) else x for x in inputs)
+            factor = factors[key].reshape(-1, *[1] * trailing.get(node.output, 0))
+            inputs = tuple(times(x, factor) if isinstance(x, Constant) else x for x in inputs)
         if key not in placement.layers or isinstance(node.op, VIEWS):
             return apply_all(node.op, *inputs)
         x, weight, *bias = inputs
