@@ -309,3 +309,17 @@ def test_onnx_runtime_opens_a_dilated_average_between_codes(tmp_path):
     model = compiled(lambda x: second(cenote.avg_pool(first(x), 2, dilation=2)))
     cenote.quantize(model, SAMPLES).save(tmp_path / "net.onnx")
     assert snr(model(SAMPLES), run_in_peer(tmp_path / "net.onnx", SAMPLES)[0]) > 30
+
+
+def test_tokens_from_a_convolution_keep_a_free_batch():
+    text = """g (float[N, 3, 1, W] x) => (y) {
+        c = Conv(x, w)
+        flat = Reshape(c, shape)
+        tokens = Transpose <perm = [0, 2, 1]> (flat)
+        t = Tanh(tokens)
+        y = MatMul(t, v)
+    }"""
+    weights = {"w": noise(4, 3, 1, 1), "v": noise(4, 2), "shape": np.array([0, 4, -1])}
+    model, x = Model(read(model_of(text, **weights))), noise(6, 3, 1, 5)
+    small = cenote.quantize(model, x, method="minmax", max_drop=100)
+    assert snr(model(x), small(x)) > 25

@@ -60,10 +60,10 @@ def _moved_back(value: Value, order: Order) -> Value | None:
     source, merged = moved.inputs[0], []
     axes = [axis for axis in moved.op.order if not surely(source.shape[axis], 1)]
     for size in value.shape:
-        counts = range(len(axes) + 1)
-        count = next(
-            (n for n in counts if matches(math.prod(source.shape[a] for a in axes[:n]), size)), None
-        )
+        sizes = [math.prod(source.shape[a] for a in axes[:n]) for n in range(len(axes) + 1)]
+        # A free batch that is 1 just now also matches the product of no axes.
+        fitting = (n for fits in (surely, matches) for n, s in enumerate(sizes) if fits(s, size))
+        count = next(fitting, None)
         if count is None:
             return None
         merged.append(axes[:count])
