@@ -78,11 +78,15 @@ NETWORKS = {
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_step_that_does_nothing_to_the_samples_is_there_for_other_sizes(name):
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_step_that_does_nothing_to_the_samples_is_there_for_other_sizes(name, is_file, tmp_path):
     model = cenote.compile(seeded(NETWORKS[name]()), images(1), "reference")
+    if is_file:
+        model.save(tmp_path / "net.onnx")
+        model = cenote.load(tmp_path / "net.onnx", "reference")
     small = cenote.quantize(model, images(8), **QUICKLY)
     assert small.inputs == model.inputs
-    assert not any("gather" in note for note in small.report.notes)
+    assert not any(op in note for note in small.report.notes for op in ("gather", "slice", "pad"))
     assert snr(model(x := images(8, (7, 11))), small(x)) > 25
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from cenote.ops.base import Op, Order
-from cenote.sizes import most
+from cenote.sizes import is_free, most
 from cenote.spec import FLOAT64, Array, Shape, Spec, format_shape, is_float
 from cenote.support.limits import require_memory
 
@@ -249,7 +249,9 @@ class Resize(Resampling):
         samplings = []
         for index, (axis, length) in enumerate(zip(axes, lengths, strict=True)):
             size = shape[axis]
-            given = scales is not None and length != size  # PyTorch copies an unchanged axis
+            # PyTorch copies an unchanged axis. From a scale of 1.5 that is one cell, and no matter.
+            grows = scales and is_free(size) and scales[index] >= 1.5 and mode != "cubic"
+            given = grows or (scales and length != size)
             scale = scales[index] if scales and given else most(length, 1) / most(size, 1)
             samplings.append(Sampling(size, length, scale * 1.0, mode, coordinates, "floor"))
         return cls(tuple(samplings), tuple(axes))

@@ -13,19 +13,20 @@ import numpy as np
 
 from cenote.backends import Executable, WeightStore, get_backend
 from cenote.errors import ArgumentError, UnsupportedError
-from cenote.graph import Constant, Graph, Input, Node, Value
+from cenote.graph import Constant, Graph, Input, Node, Value, rewrite
 from cenote.ops import quantized
 from cenote.ops.movement import Reshape, Transpose
 from cenote.ops.normalization import BatchNorm
 from cenote.passes import simplify
 from cenote.passes.integers import to_integers
+from cenote.quant.idle import Idle, may_be_idle
 from cenote.quant.samples import Samples, Specs
 from cenote.runtime.model import Model, planner_of
 from cenote.sizes import any_free
 from cenote.spec import INT64, Array, Spec
 
 # Which of these a graph needs depends on its sizes, so their results go by their operands' keys.
-VIEWS = (Reshape, Transpose)
+VIEWS = (Reshape, Transpose, Idle)
 _SIZES = "sizes"
 # In `Network.run`, how many samples came before.
 TURN = Input(Spec((), INT64), "turn")
@@ -110,10 +111,23 @@ class Network:
             )
         return simplify(graph, lambda node: not isinstance(node.op, BatchNorm))
 
+    def _marked(self, graph: Graph) -> Graph:
+        """With free sizes, a graph has the steps that the samples' size made needless."""
+        keys, known = keys_of(graph), {key[:2] for key in self.keys.values()}
+
+        def rule(node: Node, inputs: tuple[Value, ...]) -> list[Value] | None:
+            key = keys[node.outputs[0]]
+            is_idle = key.op != _SIZES and key[:2] not in known and may_be_idle(node)
+            return [inputs[0].apply(Idle(node.op))] if is_idle else None
+
+        return rewrite(graph, rule)
+
     def graph(self, specs: Specs) -> Graph:
         is_free = any(any_free(x.shape) for x in specs)
-        graph = self._simplify(specs) if is_free else self._simplified(specs)
+        graph = self._marked(self._simplify(specs)) if is_free else self._simplified(specs)
         if _of_data(keys_of(graph)) != _of_data(self.keys):
+            if is_free:
+                raise UnsupportedError("the layers that were calibrated hold only for that size")
             given, known = (", ".join(str(x.spec) for x in g.inputs) for g in (graph, self.base))
             raise UnsupportedError(
                 f"quantize: the model has other layers for {given} than for {known}; "

@@ -133,7 +133,7 @@ class Region:
         """Those that show all that the conditions do along an axis."""
         coarse = np.arange(0, LARGEST + 1, _RUN).clip(1)
         chosen = [condition for condition in self.conditions if axis in condition.axes]
-        runs = {0, self.point[axis] // _RUN}
+        runs = {0, (self.point[axis] - 1) // _RUN}
         values = self.values(chosen, self.along(axis, coarse))
         for (low, high, holes), value in zip((c.bounds for c in chosen), values, strict=True):
             for edge in (low - 0.5, high + 0.5, *holes):

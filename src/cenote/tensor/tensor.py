@@ -14,7 +14,7 @@ from cenote.ops import Op, activation, arithmetic, logic, movement, reduction
 from cenote.ops.indexing import ArgMax, TopK
 from cenote.ops.normalization import Moments
 from cenote.ops.softmax import Softmax
-from cenote.sizes import span
+from cenote.sizes import is_free, most, span
 from cenote.spec import BOOL, FLOAT32, INT64, Array, Spec
 from cenote.support.habits import add_habits
 from cenote.tensor.arguments import (
@@ -402,7 +402,9 @@ class Tensor(TensorCore):
         axes = tuple(sorted(resolve_axes(axis, self.ndim, "var: axis")))
         count, floats = math.prod(self.shape[i] for i in axes), promote(self, floats=True)[0]
         result: Tensor = apply_all(Moments(axes), floats)[1]
-        if lost:
+        if lost and is_free(count) and isinstance(lost, int):  # one form for every count
+            result = result / (most(count - lost, 0) / count)
+        elif lost:
             result = result * (count / (count - lost) if count > lost else math.inf)
         return result if keepdims else result.squeeze(axes)
 

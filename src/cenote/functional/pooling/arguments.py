@@ -7,6 +7,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.functional.layouts import is_channels_first
+from cenote.sizes import surely
 from cenote.spec import Shape
 from cenote.window import AdaptiveAxis, Axis, PoolAxis, Window, make_window, per_axis
 
@@ -91,7 +92,7 @@ def adaptive(
         output_size = tuple(size if length is None else length for length, size in pairs)
     lengths = per_axis(output_size, len(sizes), f"{caller}: output_size")
     window = tuple(
-        Axis.whole(size) if length == 1 else AdaptiveAxis.fit(size, length)
+        Axis.whole(size) if surely(length, 1) else AdaptiveAxis.fit(size, length)
         for size, length in zip(sizes, lengths, strict=True)
     )
     return window, chosen

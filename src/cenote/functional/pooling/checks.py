@@ -9,6 +9,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError
 from cenote.ops.pooling import MaxUnpool, PlaneOp, Pool, SumPool
+from cenote.sizes import hint
 from cenote.spec import INT64, Array, DType, Spec
 from cenote.support.limits import machine_bytes
 from cenote.window.bounds import check_bounds
@@ -21,7 +22,7 @@ def results(op: PlaneOp, operands: Sequence[Any]) -> tuple[Spec, ...]:
 
 
 def check_memory(caller: str, results: Sequence[Spec]) -> None:
-    if sum(spec.nbytes for spec in results) > machine_bytes():
+    if sum(hint(spec.nbytes) for spec in results) > machine_bytes():
         raise ArgumentError(
             f"{caller}: the result would be {results[0]}, more than this machine's memory; check "
             "the padding or output_size, or pass a memory-mapped array as out="

@@ -140,11 +140,17 @@ PLAIN = {
     "first_rows": lambda x: x[:128, :5] * 2,
     "last_rows": lambda x: x[-3:, :, -2:] * 2,
     "backwards": lambda x: x[:, ::-1, ::2] * 2,
+    "dilated": lambda x: cenote.max_pool(x, 3, 1, 2, dilation=2),
+    "half_again": lambda x: cenote.upsample(x, scale_factor=1.5, mode="bilinear"),
     "thrice": lambda x: cenote.upsample(x, scale_factor=3),
 }
 COMPUTED = {
     "divisor": lambda x: x / min(x.shape[0], 1 << 30) / (x.shape[1] * x.shape[2]),
     "below_zero": lambda x: x * ((x.shape[1] - 9) // 4) + (5 - x.shape[2]) % 3,
+    "variance": lambda x: x.var((1, 2)),
+    "columns": nn.AdaptiveAvgPool2d((1, None)),
+    "a_pyramid": lambda x: cenote.upsample(x[:, ::2, ::2], x.shape[1:3]),
+    "masks": lambda x: cenote.upsample(x > 0, scale_factor=2).astype("f4"),
     "real": lambda x: x * (x.shape[1] / 3 + 0.5),
     "middle": lambda x: x[:, x.shape[1] // 2 :, x.shape[2] // 3 :: -1] * 2,
     "to_a_multiple": lambda x: cenote.pad(x, [(0, 0), (0, -x.shape[1] % 8), (0, 0), (0, 0)]),
@@ -234,12 +240,13 @@ def test_a_flattening_classifier_has_its_own_sides_without_a_warning(path):
     assert_agrees(model, path, noise(3, 8, 8, 3))
 
 
-def test_a_layer_that_needs_tables_is_named(path):
+@pytest.mark.parametrize("height", [6, 7])
+def test_a_layer_that_needs_tables_is_named(height, path):
     with pytest.warns(
-        UserWarning, match="height is fixed at 7, since ONNX has no form of avg_pool"
+        UserWarning, match=f"height is fixed at {height}, since ONNX has no form of avg_pool"
     ):
-        model = saved(nn.AdaptiveAvgPool2d(3), noise(1, 7, 8, 3), path)
-    assert_agrees(model, path, noise(2, 7, 8, 3))
+        model = saved(nn.AdaptiveAvgPool2d(3), noise(1, height, 8, 3), path)
+    assert_agrees(model, path, noise(2, height, 8, 3))
 
 
 def test_sizes_of_two_inputs_that_must_agree_get_one_name(path):

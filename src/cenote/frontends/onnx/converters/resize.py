@@ -54,14 +54,20 @@ def _by_sizes(shape: Sequence[int], sizes: Sequence[int], policy: str) -> list[S
     return [Sampling(size, int(size * scale + 0.5), scale) for size in shape]
 
 
+def _keeps_length(s: Sampling) -> bool:
+    # Where a free ratio comes to 1 the op copies, so one graph serves whether it does or not.
+    copies = is_free(s.scale) and not s.coordinates.startswith("tf_") and s.mode != "cubic"
+    if copies and s.scale is most(s.length, 1) / most(s.size, 1):
+        return surely(s.length, s.size)
+    return (s.length, s.region) == (s.size, (0, 1))
+
+
 def _resample(x: Term, samplings: dict[int, Sampling]) -> Term:
     samplings = {
-        axis: s
-        for axis, s in sorted(samplings.items())
-        if (s.length, s.scale, s.region) != (s.size, 1, (0, 1))
+        axis: s for axis, s in sorted(samplings.items()) if not _keeps_length(s) or s.scale != 1
     }
     # As in ONNX Runtime and PyTorch, a scale too near 1 to change any size changes nothing.
-    if all((s.length, s.region) == (s.size, (0, 1)) for s in samplings.values()):
+    if all(map(_keeps_length, samplings.values())):
         return x
     op = Resize(tuple(samplings.values()), tuple(samplings))
     if op.is_nearest or is_float(x.dtype):

@@ -124,7 +124,8 @@ class Search:
         except Exception as error:  # a user's code may need a real int
             if not self._axes:
                 raise
-            failure = f"a free size gives {error!r}"
+            is_ours = isinstance(error, UnsupportedError)
+            failure = str(error) if is_ours else f"a free size gives {error!r}"
         self._traced(WideRecord(), self._example)  # raises, if free sizes were not the cause
         numbers = range(len(self._axes))[::-1]
         self._fix({next(filter(self._traces_without, numbers), numbers[0]): failure})
@@ -161,7 +162,7 @@ class Search:
                 reasons[number] = None
             elif size > 1 and trace.region_of_code.pins(number):
                 reasons[number] = "the model's code needs it as a plain number"
-            elif size > 1 and region.pins(number):
+            elif size > 1 and trace.region_of_code.largest(number) is None:
                 ops = ", ".join(trace.draft.narrowing) or "a layer"
                 reasons[number] = f"ONNX has no form of {ops} that takes any size"
         if reasons:

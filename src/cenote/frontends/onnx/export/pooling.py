@@ -46,7 +46,7 @@ from cenote.ops.pooling import (
 from cenote.ops.reduction import Max, Min, Reduction, Sum, extreme
 from cenote.sizes import most, span, surely
 from cenote.spec import FLOAT32, FLOAT64, INT64, Spec, is_float
-from cenote.window import plane_taps
+from cenote.window import Axis, plane_taps
 
 
 def _plain(op: Pool, x: Term) -> dict[str, Any] | None:
@@ -77,7 +77,7 @@ def _gathered(op: Pool, x: Term, kind: type[Reduction], fill: Any) -> Term:
     for index, axis in zip(op.axes, op.window, strict=True):
         if is_whole(axis):
             x = x.apply(kind((index,)))
-        else:
+        elif not surely(tuple(axis), tuple(Axis.identity(axis.size))):
             shape = (*x.shape[:index], axis.length, *x.shape[index + 1 :])
             x = _filled(x, index, positions_of(axis), fill).apply(kind((index + 1,))).reshape(shape)
     return x
@@ -87,11 +87,10 @@ def _divisors(op: AvgPool) -> Term:
     """In float64, to broadcast against the result."""
     if op.divisor is not None:
         return Constant(np.zeros((), FLOAT64)).lift(op.divisor)
-    counts = (
-        counts_of(axis, op.count_padding).reshape((axis.length, *[1] * (op.axes[-1] - index)))
-        for index, axis in zip(op.axes, op.window, strict=True)
-    )
-    return computed(functools.reduce(operator.mul, counts))
+    counts = (counts_of(axis, op.count_padding) for axis in op.window)
+    pairs = zip(op.axes, counts, strict=True)
+    aligned = (n.reshape((n.spec.size, *[1] * (op.axes[-1] - index))) for index, n in pairs)
+    return computed(functools.reduce(operator.mul, aligned))
 
 
 def _averaging(op: Pool, x: Term) -> dict[str, Any] | None:

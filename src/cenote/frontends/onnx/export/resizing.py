@@ -19,6 +19,9 @@ from cenote.ops.resize import Resize, Sampling
 from cenote.sizes import any_free, bounds, hint, is_free, most, plainest, surely
 from cenote.spec import FLOAT32, INT64
 
+# What ONNX Runtime's Resize takes.
+_SMOOTH_DTYPES, _NEAREST_DTYPES = ("float32", "float16"), ("int32", "int8", "uint8")
+
 
 def _whole_factor(s: Sampling) -> int | None:
     factor = hint(s.length) // max(hint(s.size), 1)
@@ -115,7 +118,7 @@ def _tabled(x: Term, axis: int, s: Sampling) -> Term:
 def spell_resize(op: Resize, x: Term) -> Term:
     samplings = dict(zip(op.axes, op.samplings, strict=True))
     first, *others = map(_options, op.samplings)
-    is_readable = op.is_nearest or x.dtype == FLOAT32
+    is_readable = x.dtype.name in _SMOOTH_DTYPES + _NEAREST_DTYPES * op.is_nearest
     is_alike = all(options == first for options in others)
     if is_readable and is_alike and first and (y := _as_images(x, samplings, first)):
         return y

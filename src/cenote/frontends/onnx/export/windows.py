@@ -79,7 +79,10 @@ def _meets_input(axis: Axis) -> bool:
     """Whether no window steps over the whole input, given that none lies within a pad."""
     if not is_free(plainest(axis.size)):
         return bool(axis.divisors(False).all())
-    return surely(axis.before + axis.after, 0) or axis.size >= axis.dilation
+    # Where the pads are whole steps between taps, one tap is at the window's own place.
+    before, after = pads_of([axis])
+    is_centred = not any_free((before, after)) and before % axis.dilation == 0
+    return (is_centred and before + after < axis.extent) or axis.size >= axis.dilation
 
 
 def is_whole(axis: PoolAxis) -> bool:
@@ -97,12 +100,12 @@ def positions_of(axis: PoolAxis) -> Term:
 
 
 def counts_of(axis: PoolAxis, count_padding: bool) -> Term:
-    """`axis.divisors(count_padding)`, in float64."""
+    """`axis.divisors(count_padding)` in float64, or one number if they are all the same."""
     if not isinstance(axis, Axis):
         return Constant(axis.divisors(count_padding).astype(FLOAT64))
     before, after = pads_of([axis]) if count_padding else (0, 0)
-    if is_whole(axis):
-        return Constant(np.zeros((), FLOAT64)).lift(plainest(axis.size))
+    if is_whole(axis) or surely((axis.before, axis.overhang), (0, 0)):
+        return Constant(np.zeros((), FLOAT64)).lift(plainest(axis.kernel))
     positions = positions_of(axis)
     inside = (positions >= -before) & (positions < plainest(axis.size) + after)
     return inside.astype(FLOAT64).sum((1,))
