@@ -119,7 +119,7 @@ class Number:
     def _shown(self) -> Any:
         """Our own text is only for messages. A user's code might compute with it."""
         reader = sys._getframe(2).f_globals.get("__name__", "")
-        return self.value if reader.startswith("cenote.") else self.pin()
+        return self.value if reader.startswith("cenote.") else self.record.as_text(self)
 
     def __repr__(self) -> str:
         return repr(self._shown())

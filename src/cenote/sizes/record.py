@@ -114,6 +114,10 @@ class Record:
         """Whether a size is among the whole numbers that some dtype holds."""
         return bool(low <= size <= high)
 
+    def as_text(self, number: Any) -> Any:
+        """The plain number, for a user's code to format."""
+        return number.pin()
+
     def is_fixed(self, size: Any) -> bool:
         low, high = self.bounds(size)
         return low == high

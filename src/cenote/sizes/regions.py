@@ -44,7 +44,18 @@ class WideRecord(Record):
     takes the same steps leaves the same expressions, even where a size turned out to be 1.
     """
 
-    _learns = False
+    def __init__(self) -> None:
+        super().__init__()
+        self._learns, self._written = False, list[Any]()
+
+    def as_text(self, number: Any) -> Any:
+        """Pins nothing yet: if the code goes on to raise, the text was only its message."""
+        self._written.append(number)
+        return number.value
+
+    def pin_text(self) -> None:
+        for number in self._written:
+            number.pin()
 
     def new_size(self, name: str, value: int) -> Any:
         return self._free(name, value, 1, LARGEST)

@@ -183,6 +183,7 @@ OTHER_CODE = {
     "length is 1": lambda x: x - x[:, 1:].mean() if x.shape[1] > 1 else x,
     "length is 5": lambda x: x * 2 if x.shape[0] == x.shape[1] else -x,
     "needs it as a plain number": lambda x: x * np.arange(x.shape[1], dtype="f4")[:, None],
+    "fixed at 8, since the model's code": lambda x: x * len(f"{x.shape[1]}"),
     "TypeError": lambda x: x * len(json.dumps(x.shape[1])),
 }
 
@@ -225,8 +226,8 @@ def test_a_branch_is_found_behind_sizes_that_the_model_refuses(path):
 
 def test_sizes_that_the_code_refuses_leave_the_others_free(path):
     def code(x):
-        if x.shape[0] == 1:
-            raise ValueError("it takes two")
+        if x.shape[0] == 1 or x.shape[1] % 3 == 1:
+            raise ValueError(f"it does not take {x.shape[:2]}")
         return x[1:] - x[-1] / x.shape[0] + x[:, 3:].sum(1, keepdims=True)[1:] * x[0, 4]
 
     model = saved(code, noise(5, 8, 4), path)

@@ -22,6 +22,7 @@ from cenote.spec import Spec
 MAX_TRACES = 200
 # One that covers just its own size counts as this many, since more of them seldom end the search.
 _BLIND_TRACE = 10
+_NEEDS_A_NUMBER = "the model's code needs it as a plain number"
 
 
 class _Axis(NamedTuple):
@@ -87,7 +88,9 @@ class Search:
         return self._specs(list(map(record.new_size, (axis.name for axis in self._axes), point)))
 
     def _traced(self, record: WideRecord, specs: Sequence[Spec]) -> _Trace:
-        graph, region = self._source.graph(specs), Region(record)
+        graph = self._source.graph(specs)
+        record.pin_text()
+        region = Region(record)
         names = [axis.name if axis.is_named else None for axis in self._axes]
         draft = Draft(graph, self._source.output_names, record, names)
         return _Trace(draft, record, specs, [y.spec for y in graph.outputs], region)
@@ -161,7 +164,7 @@ class Search:
             if all(map(self._refuses, (*larger, *smaller))):
                 reasons[number] = None
             elif size > 1 and trace.region_of_code.pins(number):
-                reasons[number] = "the model's code needs it as a plain number"
+                reasons[number] = _NEEDS_A_NUMBER
             elif size > 1 and trace.region_of_code.largest(number) is None:
                 ops = ", ".join(trace.draft.narrowing) or "a layer"
                 reasons[number] = f"ONNX has no form of {ops} that takes any size"
@@ -196,7 +199,9 @@ class Search:
             coverage.add(region)
         if point or (unmet := coverage.unmet()):
             number = self._blamed(point) if point else max(unmet)
-            self._fix({number: "the model depends on it in too many ways to check"})
+            self._fix(
+                {number: "it could not be shown that the model's other sizes give the same graph"}
+            )
             return False
         empty = (_moved(self._centre, {number: 0}) for number in range(len(self._axes)))
         if point := next((p for p in empty if not self._serves_empty(first.draft, p)), None):
@@ -214,13 +219,18 @@ class Search:
 
     def _harmless(self, first: _Trace, point: Point) -> Region | None:
         """Sizes around `point` that the model refuses, or for which the first draft is right."""
-        record = WideRecord()
+        # Plain sizes go first. That has a PyTorch module traced for them, which pins free ones.
+        record, is_refused = WideRecord(), self._refuses(point)
         try:
             other = self._traced(record, self._free_specs(record, point))
         except Exception:
-            if self._refuses(point):
+            if is_refused:
                 return self._refused(first.draft, Region(record))
         else:
+            number, region = self._blamed(point), Region(record)
+            if region.pins(number) and Region(first.record).pins(number):
+                self._fix({number: _NEEDS_A_NUMBER})
+                return None
             if _serves(first.draft, other):
                 return Region(record)
             if self._moves_left and _serves(other.draft, first):
