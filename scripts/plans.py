@@ -38,7 +38,7 @@ def cache_of(kibibytes):
 
     def pretend(size):
         cache_bytes.cache_clear()
-        with mock.patch("pathlib.Path.read_text", return_value=f"{size}K"):
+        with mock.patch("cenote.host.second_level_cache", return_value=size << 10):
             assert cache_bytes() == size << 10
 
     usual = cache_bytes() >> 10

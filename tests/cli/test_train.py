@@ -46,10 +46,10 @@ def weights(path):
 @pytest.mark.parametrize("options", [(), ("--head-only", "--int8")])
 def test_the_file_is_all_that_classify_needs(train, tmp_path, options):
     for index in range(3):
-        (tmp_path / "photos" / "grün" / f"broken\x1b{index}.jpg").write_text("no photo")
+        (tmp_path / "photos" / "grün" / f"broken\x9b{index}.jpg").write_text("no photo")
     result = train(*options)
     assert result.exit_code == 0, result.output
-    assert [result.stderr.count(f"broken\\x1b{index}.jpg") for index in range(3)] == [1] * 3
+    assert [result.stderr.count(f"broken\\x9b{index}.jpg") for index in range(3)] == [1] * 3
     assert "epoch 15 of 15" in result.stderr
     assert result.stdout.splitlines()[2].split()[-3:] == ["4", "4", "100.0%"]
     assert sorted(p.name for p in tmp_path.iterdir()) == ["a.onnx", "photos", "start.safetensors"]

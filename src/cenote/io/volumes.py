@@ -17,6 +17,7 @@ from cenote.io.volume import Box, Volume, in_memory, mapped
 from cenote.runtime.arrays import as_array
 from cenote.spec import Array, Spec
 
+_NO_MEMORY = 8  # as Windows numbers its errors
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtiff", ".lsm", ".stk", ".svs")
 _KINDS = {
     ".npy": "npy",
@@ -94,7 +95,12 @@ def _open(path: Path, member: str | None, as_labels: bool) -> Volume:
     if member is not None:
         raise ArgumentError(f"{path} holds one array; leave out :{member}")
     if kind == "npy":
-        stored = np.lib.format.open_memmap(path, "r")
+        try:
+            stored = np.lib.format.open_memmap(path, "r")
+        except OSError as error:
+            if getattr(error, "winerror", None) == _NO_MEMORY:  # for a mapping past a file's end
+                raise ValueError("it is shorter than its header says") from error
+            raise
         return mapped(
             path, stored.offset, Spec.of(stored), "C" if stored.flags.c_contiguous else "F"
         )
