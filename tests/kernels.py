@@ -74,7 +74,7 @@ def check_graph(graph, arrays, exact=False):
 
 
 def assembly(source, target):
-    machine = jit.target_machine(target)
+    machine = jit.target_machine(target, "linux")  # the same text on every system
     with jit.optimized_module(source, machine) as module:
         return machine.emit_assembly(module)
 
