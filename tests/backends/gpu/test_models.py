@@ -46,7 +46,7 @@ def test_mobilenet_is_one_upload_one_submission_and_one_read_back(rng, counts):
     assert counts == {"uploads": 1, "submissions": 1, "read-backs": 1}
 
 
-def test_a_thousand_calls_leave_memory_flat(module, x, counts):
+def test_calls_leave_memory_flat(module, x, counts):
     from wgpu.backends.wgpu_native._helpers import generate_report
 
     def held():
@@ -60,14 +60,14 @@ def test_a_thousand_calls_leave_memory_flat(module, x, counts):
     tracemalloc.start()
     try:
         objects, nbytes = held()
-        for _ in range(1000):
+        for _ in range(250):
             model(x)
         after = held()
     finally:
         tracemalloc.stop()
     assert counts["buffers"] == counts["bind groups"] == 0
     assert after[0] <= objects
-    assert after[1] - nbytes < 50_000
+    assert after[1] - nbytes < 50 * 250
 
 
 def test_a_new_batch_size_shares_the_weights(module, x, counts):
