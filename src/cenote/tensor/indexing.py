@@ -45,8 +45,10 @@ def select(x: Any, key: Any) -> Any:
     parts = tuple(part if _is_basic(part) else _as_indices(part) for part in parts)
     with index_errors(x.shape):
         if is_basic:
-            np.broadcast_to(False, tuple(map(hint, x.shape)))[tuple(map(_hinted, parts))]  # checks
-            ranges, shape = _ranges(parts, x.shape)
+            try:
+                ranges, shape = _ranges(parts, x.shape)
+            finally:  # NumPy checks the rest, and words the error
+                np.broadcast_to(False, tuple(map(hint, x.shape)))[tuple(map(_hinted, parts))]
             return piece(Slice(ranges), x).reshape(shape)
         if len(parts) == 1 and parts[0].dtype.kind in "iu" and x.ndim:
             return apply(Gather(0), x, np.arange(len(x))[parts[0]])  # whole rows, as for a batch
@@ -85,6 +87,8 @@ def _ranges(parts: tuple[Any, ...], shape: Shape) -> tuple[tuple[range, ...], Sh
             result.append(length_of(ranges[-1]))
         else:
             position = as_index(part) + (shape[len(ranges)] if part < 0 else 0)
+            if not 0 <= position < shape[len(ranges)]:  # here, so that a free size records it
+                raise IndexError
             ranges.append(span(position, position + 1))
     return tuple(ranges), tuple(result)
 

@@ -180,6 +180,7 @@ OTHER_CODE = {
     "batch is 0": lambda x: x.sum(0) + (0 if x.shape[0] else 1),
     "length is 11": lambda x: x * 2 if x.shape[1] > 10 else -x,
     "length is 700000": lambda x: x * 2 if x.shape[1] // 7 == 100_000 else -x,
+    "length is 16": lambda x: x[:, 15] if x.shape[1] > 10 else x[:, 0],
     "length is 1": lambda x: x - x[:, 1:].mean() if x.shape[1] > 1 else x,
     "length is 5": lambda x: x * 2 if x.shape[0] == x.shape[1] else -x,
     "needs it as a plain number": lambda x: x * np.arange(x.shape[1], dtype="f4")[:, None],
