@@ -86,7 +86,7 @@ def test_an_op_equals_onnx_runtime_read_and_written(body, inputs, weights, tmp_p
     model = model_on(body, inputs, **weights)
     expected = run_in_peer(model, *inputs.values())
     assert_same(run_here(model, *inputs.values()), expected)
-    write(*export_open(source := read(model), source.example), tmp_path / "again.onnx")
+    write(*export_open(source := read(model), source.example)[:2], tmp_path / "again.onnx")
     assert_same(run_in_peer(tmp_path / "again.onnx", *inputs.values()), expected)
 
 
