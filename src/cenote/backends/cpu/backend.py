@@ -6,7 +6,7 @@ import platform
 
 from cenote import passes
 from cenote.backends import registry
-from cenote.backends.cpu import kernels
+from cenote.backends.cpu import kernels, link
 from cenote.backends.cpu.chains import form_chains
 from cenote.backends.cpu.executable import CpuExecutable
 from cenote.backends.cpu.lowering import Lowering
@@ -25,17 +25,20 @@ def lower(
     weights: WeightStore,
     precision: str = "float32",
     target: Target | None = None,
+    compiles: bool = False,
 ) -> Lowering:
+    target = target or current_target()
+    if compiles:
+        link.request_runtime(target)
     graph = passes.to_subpixels(passes.mark_strict(graph, everywhere=precision == "strict"))
     graph = passes.find_attention(graph)
     graph = passes.fit_norms(passes.simplify(graph, lambda node: not registry.lacking("cpu", node)))
     registry.require_support(graph, "cpu")
-    target = target or current_target()
     graph = passes.fuse(graph)
     if not any(any_free(x.shape) for x in graph.inputs):  # bands are cut for a size
         graph = form_chains(graph, target, threads)
     with enough_memory():
-        return Lowering(graph, target, threads, weights, precision)
+        return Lowering(graph, target, threads, weights, precision, compiles=compiles)
 
 
 class CpuBackend:
@@ -62,10 +65,10 @@ class CpuBackend:
     def compile(
         self, graph: Graph, threads: int, weights: WeightStore, precision: str = "float32"
     ) -> CpuExecutable:
-        return CpuExecutable(lower(graph, threads, weights, precision))
+        return CpuExecutable(lower(graph, threads, weights, precision, compiles=True))
 
     def compile_for_many(
         self, graph: Graph, threads: int, weights: WeightStore, precision: str, record: Record
     ) -> Image:
         """A plan for all the sizes that meet the conditions which `record` has by the end."""
-        return lower(graph, threads, weights, precision).image(record)
+        return lower(graph, threads, weights, precision, compiles=True).image(record)

@@ -25,9 +25,16 @@ _codes: dict[tuple[object, Target, str], Future[Code]] = {}
 
 
 def request(
-    key: object, target: Target, emit: Callable[[str], str], system: str = sys.platform
+    key: object,
+    target: Target,
+    emit: Callable[[str], str],
+    system: str = sys.platform,
+    is_urgent: bool = False,
 ) -> Future[Code]:
-    """Start on the function that `emit(name)` defines. `repr(key)` must determine it."""
+    """Start on the function that `emit(name)` defines. `repr(key)` must determine it.
+
+    An urgent one does not queue behind the others: the caller compiles it.
+    """
     if found := _codes.get((key, target, system)):
         return found
     with _lock:
@@ -35,6 +42,8 @@ def request(
         future: Future[Code] = Future()
         if (code := cache.KERNELS.read(name)) is not None:
             future.set_result(code)
+        elif is_urgent:
+            future.set_result(_compile_and_keep(name, emit(name), target, system))
         else:
             source = emit(name)
             try:

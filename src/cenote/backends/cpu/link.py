@@ -79,7 +79,9 @@ def request_kernel(call: Call, target: Target, compiler: Compiler = jit.request)
 
 
 def request_runtime(target: Target, compiler: Compiler = jit.request) -> list[Future[Code]]:
-    return [compiler(emit.__name__, target, functools.partial(emit, target)) for emit in RUNTIME]
+    """They have no vectors, so one compilation serves every target of an architecture."""
+    plain = baseline(target.arch)
+    return [compiler(emit.__name__, plain, functools.partial(emit, plain)) for emit in RUNTIME]
 
 
 class _Table:
@@ -173,8 +175,7 @@ def link(
     compiler: Compiler = jit.request,
 ) -> Image:
     """`record` has the free sizes of the inputs, if there are any."""
-    # They have no vectors, so one compilation serves every target of an architecture.
-    runtime = request_runtime(baseline(target.arch), compiler)
+    runtime = request_runtime(target, compiler)
     table = _Table(target, compiler)
     table.add_plan(Subplan(calls, *plan_arena(calls, ports.buffers)), thread_count)
     outputs = tuple(Output(view.dtype, table.append(view.shape)) for view in ports.outputs)
@@ -202,7 +203,8 @@ def link(
 
 def program_of(calls: Sequence[Call], target: Target, thread_count: int) -> Program:
     """For calls in which every buffer has its array already. Run it with no inputs."""
-    program = Loaded(link(calls, Ports(), target, thread_count)).program()
+    urgently = functools.partial(jit.request, is_urgent=True)
+    program = Loaded(link(calls, Ports(), target, thread_count, compiler=urgently)).program()
     assert program is not None
     return program
 

@@ -63,10 +63,12 @@ class Lowering(Caller, NodeLoop[Call]):
         weights: WeightStore,
         precision: str,
         ports: Sequence[View] = (),
+        compiles: bool = False,
     ) -> None:
+        """If it `compiles`, other threads start on each kernel as soon as it is chosen."""
         Caller.__init__(self, target, threads)
         NodeLoop.__init__(self, graph, ports)
-        self.precision, self._weights = precision, weights
+        self.precision, self._weights, self._compiles = precision, weights, compiles
         self.constants: list[Array] = []  # the store holds only what some plan does
         self._preparing = False
         self._fault_words = Buffer(0)
@@ -171,12 +173,16 @@ class Lowering(Caller, NodeLoop[Call]):
     def _add(self, call: Call) -> None:
         if self._preparing:
             link.run_now(call, self.target, self.threads)
-        else:
-            self.calls.append(call)
+            return
+        self.calls.append(call)
+        if self._compiles:
+            link.request_kernel(call, self.target)
 
     def nested(self, graph: Graph, ports: Sequence[View]) -> Subplan:
         """A graph for a kernel to run on its own thread, with the same weights."""
-        inner = Lowering(graph, self.target, 1, self._weights, self.precision, ports)
+        inner = Lowering(
+            graph, self.target, 1, self._weights, self.precision, ports, self._compiles
+        )
         self.constants += inner.constants
         assert not inner._faults
         return Subplan(inner.calls, *link.plan_arena(inner.calls, [port.buffer for port in ports]))

@@ -17,6 +17,8 @@ from cenote.window import ceil_div
 
 # Up to this many channels, such as an image's colours, are woven together without a full tile.
 FEW = 4
+# Lower ranks are filled up to this one, so that they share a kernel.
+USUAL_RANK = 4
 
 
 def transposed(rows: Sequence[Val]) -> list[Val]:
@@ -69,23 +71,20 @@ class Transposition(Kernel):
 
     def _tiles(self, k: KernelBuilder, x: Pointer, y: Pointer, rows: Val, columns: Val) -> None:
         x_step, y_step, lanes = k["x_strides"][-1], k["y_strides"][-2], self.lanes
+        staged = k.stack(x.dtype, lanes * lanes)  # so that edges are loops, not code
         with k.loop(0, rows, lanes) as i, k.loop(0, columns, lanes) as j:
             source, target = x + (i + j * x_step), y + (j + i * y_step)
             height, width = k.minimum(rows - i, lanes), k.minimum(columns - j, lanes)
-            for whole in k.either((height + width).eq(2 * lanes)):
-                if whole:
-                    tile = transposed([(source + n * x_step).load(lanes) for n in range(lanes)])
-                    for n, row in enumerate(tile):
-                        (target + n * y_step).store(row)
-                    continue
-                staged = k.stack(x.dtype, lanes * lanes)  # so that edges are loops, not code
-                with k.loop(width, nonempty=True) as column:
-                    (staged + column * lanes).store((source + column * x_step).load(lanes, height))
-                tile = transposed([(staged + n * lanes).load(lanes) for n in range(lanes)])
-                for n, row in enumerate(tile):
-                    (staged + n * lanes).store(row)
-                with k.loop(height, nonempty=True) as line:
-                    (target + line * y_step).store((staged + line * lanes).load(lanes), width)
+            is_whole = (height + width).eq(2 * lanes)
+            with k.when(~is_whole), k.loop(width, nonempty=True) as column:
+                (staged + column * lanes).store((source + column * x_step).load(lanes, height))
+            start, step = source.where(is_whole, staged), k.select(is_whole, x_step, lanes)
+            tile = transposed([(start + n * step).load(lanes) for n in range(lanes)])
+            start, step = target.where(is_whole, staged), k.select(is_whole, y_step, lanes)
+            for n, row in enumerate(tile):
+                (start + n * step).store(row)
+            with k.when(~is_whole), k.loop(height, nonempty=True) as line:
+                (target + line * y_step).store((staged + line * lanes).load(lanes), width)
 
     def _woven_count(self, k: KernelBuilder, count: Count, left: Val, vector: int) -> Count:
         """How much of each woven vector is in use, when `left` elements are in all of them."""
@@ -116,6 +115,7 @@ class Transposition(Kernel):
 
 
 def _transpose(lowering: Caller, x: View, y: View) -> None:
+    x, y = (view.broadcast((1,) * (USUAL_RANK - len(y.shape)) + y.shape) for view in (x, y))
     *outer, height, width = y.shape
     lanes = min(lowering.target.lanes(x.dtype), 16)
     if not is_free(width) and width <= FEW and y.strides[-2] == width:
