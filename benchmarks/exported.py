@@ -39,7 +39,7 @@ session.run(None, {session.get_inputs()[0].name: x})[0].tofile("theirs")
 
 
 def steady(path: Path, counts: list[int], rounds: int, folder: Path) -> list[str]:
-    (x,) = example_inputs(model := cenote.load(path, threads=counts[0]), 1, None)
+    (x,) = example_inputs(model := cenote.load(path, threads=counts[0]), 1, ())
     model.export(folder / "net", cpu="native", threads=counts)
     file = folder / f"{path.stem}.so"
     subprocess.check_call(["cc", "-shared", "net.o", "-pthread", "-o", file], cwd=folder)
@@ -64,7 +64,7 @@ def steady(path: Path, counts: list[int], rounds: int, folder: Path) -> list[str
 
 
 def start_up(path: Path, rounds: int, folder: Path) -> str:
-    (x,) = example_inputs(cenote.load(path), 1, None)
+    (x,) = example_inputs(cenote.load(path), 1, ())
     done = export(read_source(path, "pretrained"), folder / "net")
     x.tofile(folder / "x")
     subprocess.check_call(["cc", "-I.", DRIVER, "net.o", "-pthread", "-o", "driver"], cwd=folder)

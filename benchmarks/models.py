@@ -147,7 +147,7 @@ def torch_runners(path: Path, x: np.ndarray, threads: int) -> Iterator[tuple[str
 def measure(path: Path, threads: int, options: argparse.Namespace) -> tuple[list[str], float]:
     """A row of the table, and the speed-up."""
     model = cenote.load(path, threads=threads, precision=options.precision)
-    usual = [PACKAGED[path.stem][2]] if path.stem in PACKAGED else None
+    usual = [PACKAGED[path.stem][2]] if path.stem in PACKAGED else []
     inputs = example_inputs(model, options.batch, options.shape or usual)
     feeds = {port.name: x for port, x in zip(model.inputs, inputs, strict=True)}
     runners = {

@@ -54,7 +54,7 @@ def measure(path, threads):
     calls = {
         name: functools.partial(m, *inputs) for name, m in {"same": model, "own": first}.items()
     }
-    seconds = race(calls, rounds=7, pause=0)
+    seconds = race(calls, rounds=15, pause=0)
     ours, theirs = totals.values()
     ratios = theirs / ours, seconds["same"] / seconds["own"]
     return [path.stem, *map(milliseconds, totals.values()), *(f"{r:.2f}×" for r in ratios)]

@@ -12,8 +12,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import click
 import numpy as np
-import typer
 
 import cenote
 from cenote.backends import Step
@@ -109,18 +109,19 @@ def _public_classes():
     return set(filter(inspect.isclass, values))
 
 
-def commands(command=None, path="cenote"):
+def commands(command=app, path="cenote"):
     """Each command's name, then its arguments and options with their defaults."""
-    command = command or typer.main.get_command(app)
+    context = click.Context(command)
     yield path
     for parameter in command.params:
         words = ", ".join(parameter.opts + parameter.secondary_opts)
         if parameter.param_type_name == "argument":
             words = parameter.metavar or words.upper()
-        default = "" if parameter.default in (None, False) else f" = {parameter.default}"
+        value = parameter.to_info_dict()["default"]
+        default = "" if value in (None, False) else f" = {value}"
         yield f"    {words}{' (required)' if parameter.required else default}"
-    for name, each in sorted(getattr(command, "commands", {}).items()):
-        yield from commands(each, f"{path} {name}")
+    for name in sorted(command.list_commands(context)) if command is app else ():
+        yield from commands(command.get_command(context, name), f"{path} {name}")
 
 
 def c_interface():

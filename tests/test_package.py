@@ -5,7 +5,7 @@ import pytest
 
 import cenote
 
-HEAVY = ("llvmlite", "onnx", "PIL", "huggingface_hub", "typer", "rich", "ml_dtypes")
+HEAVY = ("llvmlite", "onnx", "PIL", "huggingface_hub", "click", "rich", "ml_dtypes")
 
 
 def loaded_by(code):

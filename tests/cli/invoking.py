@@ -1,6 +1,6 @@
 """Running the command line inside the test's own process."""
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from cenote.cli.app import app
 

@@ -8,7 +8,7 @@ import pytest
 
 import cenote
 from cenote.backends import get_backend
-from cenote.cli.app import app
+from cenote.cli.app import COMMANDS
 from tests.cli.invoking import invoke
 from tests.systems import posix_only
 
@@ -17,7 +17,7 @@ def test_version():
     assert invoke("--version").stdout == f"cenote {cenote.__version__}\n"
 
 
-@pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command):
     result = invoke(command, "--help")
     assert result.exit_code == 0
@@ -31,7 +31,8 @@ def test_devices_are_described():
 
 def test_the_commands_load_without_the_engine():
     heavy = {"numpy", "llvmlite", "onnx", "rich"}
-    code = f"import sys, cenote.cli.app; print({heavy} & set(sys.modules))"
+    modules = ", ".join(f"cenote.cli.{name}" for name in ("app", *COMMANDS))
+    code = f"import sys, {modules}; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

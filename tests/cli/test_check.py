@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from cenote.cli.app import app
 from cenote.jobs.compare import difference

@@ -1,5 +1,5 @@
 import torch
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import cenote
 from cenote.cli.app import app

@@ -1,89 +1,73 @@
 """The commands as one program, and how its errors are shown."""
 
 import errno
-import functools
+import importlib
 import os
 import sys
 import warnings
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import cenote
-from cenote.cli.bench import bench
-from cenote.cli.cache import cache
-from cenote.cli.check import check
-from cenote.cli.classify import classify
-from cenote.cli.devices import devices
-from cenote.cli.explain import explain
-from cenote.cli.export import export
-from cenote.cli.inspect import inspect
 from cenote.cli.output import note, prepare_streams, report
-from cenote.cli.pool import pool
-from cenote.cli.quantize import quantize
-from cenote.cli.run import run
-from cenote.cli.selftest import selftest
-from cenote.cli.train import train
 from cenote.errors import CenoteError
 
-app = typer.Typer(
-    name="cenote",
-    help="A small, fast engine for convolutional networks.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+# Each is the function of that name in the module of that name.
+COMMANDS = (
+    *("classify", "train", "pool", "quantize", "export", "run", "check", "inspect", "bench"),
+    *("explain", "devices", "selftest", "cache"),
 )
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"cenote {cenote.__version__}")
-        raise typer.Exit
+class _Commands(click.Group):
+    """It imports only the command that runs."""
 
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
 
-@app.callback()
-def _common_options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        for each in [name] if name in COMMANDS else COMMANDS:  # all, for click to suggest one
+            self.add_command(getattr(importlib.import_module(f"cenote.cli.{each}"), each))
+        return super().get_command(ctx, name)
 
-
-def _with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(command)
-    def guarded(**arguments: Any) -> None:
+    def invoke(self, ctx: click.Context) -> Any:
         try:
-            command(**arguments)
+            return super().invoke(ctx)
         except CenoteError as error:
             report(str(error))
-            raise typer.Exit(1) from error
-        except MemoryError as error:
+        except MemoryError:
             report("out of memory; use a smaller batch or a smaller input")
-            raise typer.Exit(1) from error
+        except KeyboardInterrupt:
+            ctx.exit(130)  # without click's "Aborted!"
+        raise click.exceptions.Exit(1)
 
-    return guarded
+
+def _print_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        print(f"cenote {cenote.__version__}")
+        ctx.exit()
 
 
-for _command in (
-    classify,
-    train,
-    pool,
-    quantize,
-    export,
-    run,
-    check,
-    inspect,
-    bench,
-    explain,
-    devices,
-    selftest,
-    cache,
-):
-    app.command(_command.__name__)(_with_plain_errors(_command))
+@click.group(
+    "cenote",
+    cls=_Commands,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version.",
+)
+def app() -> None:
+    """A small, fast engine for convolutional networks."""
 
 
 def start() -> None:

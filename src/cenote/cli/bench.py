@@ -7,9 +7,10 @@ import itertools
 import json
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from cenote.cli import options, steps
 from cenote.cli.examples import example_inputs, has_ranges, input_stream, load_for_planning
@@ -27,19 +28,28 @@ _MOST_PROFILED_RUNS = 50
 _NEW_SIZES = 40
 
 
+@click.command()
+@options.model
+@options.weights
+@options.batch
+@options.shapes
+@click.option(
+    "--runs", type=click.IntRange(1), help="How many runs to time.", show_default="a second's"
+)
+@options.as_json
+@options.device
+@options.threads
+@options.precision
 def bench(
-    name: options.ModelArgument,
-    weights: options.Weights = None,
-    batch: options.Batch = None,
-    shapes: options.Shapes = None,
-    runs: Annotated[
-        int | None,
-        typer.Option("--runs", min=1, help="How many runs to time.", show_default="a second's"),
-    ] = None,
-    as_json: options.Json = False,
-    device: options.Device = "cpu",
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
+    name: str,
+    weights: Path | None,
+    batch: int | None,
+    shapes: tuple[str, ...],
+    runs: int | None,
+    as_json: bool,
+    device: str,
+    threads: int | None,
+    precision: str,
 ) -> None:
     """Time a model, whole and layer by layer."""
     import statistics

@@ -1,27 +1,22 @@
 """`cenote cache`."""
 
-import enum
 import json
-from typing import Annotated
 
-import typer
+import click
 
 from cenote.cli import options
 
 
-class Action(enum.StrEnum):
-    INFO = "info"
-    CLEAR = "clear"
-
-
-def cache(
-    action: Annotated[Action, typer.Argument(help="Show the cache, or empty it.")] = Action.INFO,
-    as_json: options.Json = False,
-) -> None:
+@click.command()
+@click.argument(
+    "action", type=click.Choice(["info", "clear"]), default="info", help="Show it, or empty it."
+)
+@options.as_json
+def cache(action: str, as_json: bool) -> None:
     """Show or empty the cache of compiled kernels and plans. Downloaded weights stay."""
     from cenote.native.cache import KERNELS, PLANS
 
-    clears = action is Action.CLEAR
+    clears = action == "clear"
     kernels, files = (shelf.clear() if clears else shelf.entries() for shelf in (KERNELS, PLANS))
     size, plan_size = (sum(entry.nbytes for entry in found) for found in (kernels, files))
     plans = sum("-plan-" in entry.path.name for entry in files)

@@ -1,28 +1,35 @@
 """`cenote check`."""
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
 from cenote.cli import options
 from cenote.cli.examples import example_inputs, load_for_planning
 from cenote.cli.output import print_table
-from cenote.cli.run import Inputs
 from cenote.errors import ArgumentError
 
 
+@click.command()
+@options.model
+@options.inputs
+@click.option("--tolerance", default=0.001, help="The error allowed, over the largest value.")
+@options.weights
+@options.batch
+@options.shapes
+@options.device
+@options.threads
+@options.precision
 def check(
-    name: options.ModelArgument,
-    inputs: Inputs = None,
-    tolerance: Annotated[
-        float, typer.Option("--tolerance", help="The error allowed, over the largest value.")
-    ] = 1e-3,
-    weights: options.Weights = None,
-    batch: options.Batch = None,
-    shapes: options.Shapes = None,
-    device: options.Device = "cpu",
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
+    name: str,
+    inputs: tuple[str, ...],
+    tolerance: float,
+    weights: Path | None,
+    batch: int | None,
+    shapes: tuple[str, ...],
+    device: str,
+    threads: int | None,
+    precision: str,
 ) -> None:
     """Run a model on a device and on the reference, and name the first layer where they part.
 
@@ -46,4 +53,4 @@ def check(
     if parting:
         node, share = parting
         print(f"\n{device} parts from the reference at {node.name!r}, {node.op}, by {share:.2e}")
-    raise typer.Exit(1)
+    raise SystemExit(1)

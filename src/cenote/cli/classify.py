@@ -7,9 +7,9 @@ import os
 import warnings
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from cenote.cli import options
 from cenote.cli.output import note, progress, report, visible
@@ -20,38 +20,40 @@ if TYPE_CHECKING:
     from cenote.jobs.classify import Classifier, Outcome
 
 
+@click.command()
+@click.argument(
+    "paths", nargs=-1, type=options.PATH, metavar="PHOTO|FOLDER", help="What to classify."
+)
+@click.option("--sample", is_flag=True, help="Classify the photo of a cat that comes with cenote.")
+@click.option("--model", default="resnet18", help="A zoo name or an ONNX file.")
+@options.weights
+@click.option("--labels", type=options.READABLE, metavar="FILE", help="Class names, one a line.")
+@click.option("--top", type=click.IntRange(1), default=5, help="How many classes to show.")
+@options.as_json
+@click.option(
+    "--output",
+    "-o",
+    type=options.PATH,
+    metavar="FILE",
+    help="Add the results to a .jsonl or .csv file, skipping photos that it has.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@options.device
+@options.threads
+@options.precision
 def classify(
-    paths: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="PHOTO|FOLDER", help="What to classify.", readable=False),
-    ] = None,
-    sample: Annotated[
-        bool, typer.Option("--sample", help="Classify the photo of a cat that comes with cenote.")
-    ] = False,
-    model: Annotated[str, typer.Option("--model", help="A zoo name or an ONNX file.")] = "resnet18",
-    weights: options.Weights = None,
-    labels: Annotated[
-        Path | None, typer.Option("--labels", metavar="FILE", help="Class names, one a line.")
-    ] = None,
-    top: Annotated[int, typer.Option("--top", min=1, help="How many classes to show.")] = 5,
-    as_json: options.Json = False,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Add the results to a .jsonl or .csv file, skipping photos that it has.",
-            readable=False,
-        ),
-    ] = None,
-    scheduler: Annotated[
-        str | None,
-        typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
-    ] = None,
-    device: options.Device = "cpu",
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
+    paths: tuple[Path, ...],
+    sample: bool,
+    model: str,
+    weights: Path | None,
+    labels: Path | None,
+    top: int,
+    as_json: bool,
+    output: Path | None,
+    scheduler: str | None,
+    device: str,
+    threads: int | None,
+    precision: str,
 ) -> None:
     """Name what is in photos."""
     from cenote.backends.devices import check_placement
@@ -64,9 +66,9 @@ def classify(
         raise ArgumentError("no photos were given; name photos or folders, or try --sample")
     if output:
         check_name(output)
-    photos, complete = _gather([SAMPLE_PHOTO] * sample + (paths or []))
+    photos, complete = _gather([*[SAMPLE_PHOTO] * sample, *paths])
     if not photos:
-        raise typer.Exit(1)
+        raise SystemExit(1)
     names = read_labels(labels) if labels else None
     is_here = scheduler is None  # workers have their own devices
     check_placement(device if is_here else "cpu", threads, precision if is_here else "float32")
@@ -93,7 +95,7 @@ def classify(
                 emit(photo, outcome)
             advance()
     if not complete:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _outcomes(

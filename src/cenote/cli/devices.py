@@ -2,11 +2,15 @@
 
 import json
 
+import click
+
 from cenote.cli import options
 from cenote.errors import CenoteError
 
 
-def devices(as_json: options.Json = False) -> None:
+@click.command()
+@options.as_json
+def devices(as_json: bool) -> None:
     """List the devices that models can run on."""
     facts = {name: _describe(name) for name in ("cpu", *_gpus(), "reference")}
     if as_json:

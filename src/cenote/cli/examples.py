@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,23 +36,21 @@ def load_for_planning(
     )
 
 
-def example_inputs(model: Model, batch: int | None, shapes: list[str] | None) -> list[Array]:
+def example_inputs(model: Model, batch: int | None, shapes: Sequence[str]) -> list[Array]:
     """Seeded noise of the shapes that the model and the options call for; zeros for integers."""
-    parse_shapes(shapes or [], [port.name for port in model.inputs])  # refuses ranges
+    parse_shapes(shapes, [port.name for port in model.inputs])  # refuses ranges
     return next(input_stream(model, batch, shapes))
 
 
-def has_ranges(model: Model, shapes: list[str] | None) -> bool:
-    given = _parse_ranges(shapes or [], [port.name for port in model.inputs])
+def has_ranges(model: Model, shapes: Sequence[str]) -> bool:
+    given = _parse_ranges(shapes, [port.name for port in model.inputs])
     return any(sizes[0] != sizes[-1] for shape in given.values() for sizes in shape)
 
 
-def input_stream(
-    model: Model, batch: int | None, shapes: list[str] | None
-) -> Iterator[list[Array]]:
+def input_stream(model: Model, batch: int | None, shapes: Sequence[str]) -> Iterator[list[Array]]:
     """Inputs whose sizes are drawn from the ranges, until no new ones turn up."""
     names = [port.name for port in model.inputs]
-    given = _parse_ranges(shapes or [], names)
+    given = _parse_ranges(shapes, names)
     with contextlib.suppress(ArgumentError):  # a quantized file notes what it was calibrated on
         given = _parse_ranges(model.metadata.get("sample_shapes", "").splitlines(), names) | given
     draw, seen, repeats = random.Random(0), set(), 0
@@ -100,7 +98,7 @@ def _noise(model: Model, batch: int | None, given: dict[str, Shape]) -> list[Arr
     return arrays
 
 
-def parse_shapes(texts: list[str], names: list[str]) -> dict[str, Shape]:
+def parse_shapes(texts: Sequence[str], names: list[str]) -> dict[str, Shape]:
     given = _parse_ranges(texts, names)
     if any(sizes[0] != sizes[-1] for shape in given.values() for sizes in shape):
         raise ArgumentError(
@@ -109,7 +107,7 @@ def parse_shapes(texts: list[str], names: list[str]) -> dict[str, Shape]:
     return {name: tuple(sizes[0] for sizes in shape) for name, shape in given.items()}
 
 
-def _parse_ranges(texts: list[str], names: list[str]) -> dict[str, list[range]]:
+def _parse_ranges(texts: Sequence[str], names: list[str]) -> dict[str, list[range]]:
     shapes = {}
     for text in texts:
         name, _, sizes = text.rpartition("=")

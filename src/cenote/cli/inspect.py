@@ -1,21 +1,33 @@
 """`cenote inspect`."""
 
 import json
+from pathlib import Path
+
+import click
 
 from cenote.cli import options, steps
 from cenote.cli.examples import example_inputs, load_for_planning
 from cenote.cli.output import print_table, visible
 
 
+@click.command()
+@options.model
+@options.weights
+@options.batch
+@options.shapes
+@options.as_json
+@options.device
+@options.threads
+@options.precision
 def inspect(
-    name: options.ModelArgument,
-    weights: options.Weights = None,
-    batch: options.Batch = None,
-    shapes: options.Shapes = None,
-    as_json: options.Json = False,
-    device: options.Device = "cpu",
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
+    name: str,
+    weights: Path | None,
+    batch: int | None,
+    shapes: tuple[str, ...],
+    as_json: bool,
+    device: str,
+    threads: int | None,
+    precision: str,
 ) -> None:
     """Show a model's layers as they will run: shapes, work, kernels, and what was fused."""
     model = load_for_planning(name, weights, device, threads, precision)

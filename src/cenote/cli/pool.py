@@ -3,9 +3,9 @@
 import contextlib
 import re
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import get_args
 
-import typer
+import click
 
 from cenote.cli import options
 from cenote.cli.output import progress
@@ -15,82 +15,74 @@ from cenote.errors import ArgumentError
 MAX_LEVELS = 64
 
 
+@click.command()
+@click.argument(
+    "source",
+    type=options.PATH,
+    metavar="IN",
+    help="An .npy file, Zarr or OME-Zarr, a TIFF, FILE.nc:VARIABLE or an image.",
+)
+@click.argument("target", type=options.PATH, metavar="OUT", help="Its suffix gives the format.")
+@options.sizes(
+    "--kernel", help="The window's size: for all axes, or for each.", show_default="2 with --levels"
+)
+@click.option("--max", "maximum", is_flag=True, help="Take each window's largest.")
+@click.option("--avg", "average", is_flag=True, help="Take its mean.")
+@click.option("--min", "minimum", is_flag=True, help="Take its smallest.")
+@click.option("--mode", is_flag=True, help="Take its most frequent label.")
+@options.sizes("--stride", help="The distance between windows.", show_default="the kernel")
+@options.sizes("--padding", default="0", help="Cells on both sides, or 'same'.")
+@options.sizes(
+    "--axes",
+    help="Which axes to pool, by number or name.",
+    show_default="all but time and channels",
+)
+@click.option("--ceil-mode", is_flag=True, help="Keep ragged edges.")
+@click.option("--skip-nan", is_flag=True, help="Ignore NaN.")
+@click.option(
+    "--count-padding/--no-count-padding", default=True, help="Average the padding as zeros."
+)
+@click.option("--keep-dtype", is_flag=True, help="Round the means of integers to their dtype.")
+@click.option(
+    "--nodata", metavar="VALUE", help="A value that is not data, besides the file's own; or 'none'."
+)
+@click.option(
+    "--min-count", type=click.IntRange(0), help="A window with fewer cells of data is missing."
+)
+@click.option(
+    "--ties",
+    metavar="RULE",
+    help="Which label wins a tie: smallest, largest or first.",
+    show_default="smallest, or first with --levels",
+)
+@options.sizes("--ignore", help="Labels that win only where there is no other.")
+@click.option(
+    "--levels", type=click.IntRange(1, MAX_LEVELS), help="Pool again and again: a pyramid."
+)
+@options.device
+@options.threads
 def pool(
-    source: Annotated[
-        Path,
-        typer.Argument(
-            metavar="IN",
-            help="An .npy file, Zarr or OME-Zarr, a TIFF, FILE.nc:VARIABLE or an image.",
-            readable=False,
-        ),
-    ],
-    target: Annotated[
-        Path, typer.Argument(metavar="OUT", help="Its suffix gives the format.", readable=False)
-    ],
-    kernel: Annotated[
-        str | None,
-        options.sizes(
-            "--kernel",
-            "The window's size: for all axes, or for each.",
-            show_default="2 with --levels",
-        ),
-    ] = None,
-    maximum: Annotated[bool, typer.Option("--max", help="Take each window's largest.")] = False,
-    average: Annotated[bool, typer.Option("--avg", help="Take its mean.")] = False,
-    minimum: Annotated[bool, typer.Option("--min", help="Take its smallest.")] = False,
-    mode: Annotated[bool, typer.Option("--mode", help="Take its most frequent label.")] = False,
-    stride: Annotated[
-        str | None,
-        options.sizes("--stride", "The distance between windows.", show_default="the kernel"),
-    ] = None,
-    padding: Annotated[str, options.sizes("--padding", "Cells on both sides, or 'same'.")] = "0",
-    axes: Annotated[
-        str | None,
-        options.sizes(
-            "--axes",
-            "Which axes to pool, by number or name.",
-            show_default="all but time and channels",
-        ),
-    ] = None,
-    ceil_mode: Annotated[bool, typer.Option("--ceil-mode", help="Keep ragged edges.")] = False,
-    skip_nan: Annotated[bool, typer.Option("--skip-nan", help="Ignore NaN.")] = False,
-    count_padding: Annotated[
-        bool,
-        typer.Option("--count-padding/--no-count-padding", help="Average the padding as zeros."),
-    ] = True,
-    keep_dtype: Annotated[
-        bool, typer.Option("--keep-dtype", help="Round the means of integers to their dtype.")
-    ] = False,
-    nodata: Annotated[
-        str | None,
-        typer.Option(
-            "--nodata",
-            metavar="VALUE",
-            help="A value that is not data, besides the file's own; or 'none'.",
-        ),
-    ] = None,
-    min_count: Annotated[
-        int | None,
-        typer.Option("--min-count", min=0, help="A window with fewer cells of data is missing."),
-    ] = None,
-    ties: Annotated[
-        str | None,
-        typer.Option(
-            "--ties",
-            metavar="RULE",
-            help="Which label wins a tie: smallest, largest or first.",
-            show_default="smallest, or first with --levels",
-        ),
-    ] = None,
-    ignore: Annotated[
-        str | None, options.sizes("--ignore", "Labels that win only where there is no other.")
-    ] = None,
-    levels: Annotated[
-        int | None,
-        typer.Option("--levels", min=1, max=MAX_LEVELS, help="Pool again and again: a pyramid."),
-    ] = None,
-    device: options.Device = "cpu",
-    threads: options.Threads = None,
+    source: Path,
+    target: Path,
+    kernel: str | None,
+    maximum: bool,
+    average: bool,
+    minimum: bool,
+    mode: bool,
+    stride: str | None,
+    padding: str,
+    axes: str | None,
+    ceil_mode: bool,
+    skip_nan: bool,
+    count_padding: bool,
+    keep_dtype: bool,
+    nodata: str | None,
+    min_count: int | None,
+    ties: str | None,
+    ignore: str | None,
+    levels: int | None,
+    device: str,
+    threads: int | None,
 ) -> None:
     """Pool an array or an image of any size."""
     from cenote.backends.devices import check_placement

@@ -7,68 +7,82 @@ import os
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from cenote.cli import options
 from cenote.cli.output import note
 from cenote.errors import ArgumentError
 
 
+@click.command()
+@options.model
+@click.option(
+    "--samples",
+    required=True,
+    type=options.PATH,
+    metavar="FOLDER",
+    help="About 100 photos like the real ones, or .npy or .npz files of input batches.",
+)
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="The ONNX file to write.",
+)
+@options.weights
+@click.option("--labels", type=options.READABLE, metavar="FILE", help="Class names, one a line.")
+@click.option(
+    "--metadata",
+    "entries",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Text for the file, such as mean=0.5 or std=0.5 for its photos. Repeatable.",
+)
+@click.option(
+    "--method", default="outputs", help="For ranges: outputs, mse, minmax, percentile or entropy."
+)
+@click.option("--equalize/--no-equalize", default=True, help="Even out the channels' ranges.")
+@click.option(
+    "--correct-bias/--no-correct-bias", default=True, help="Fit each layer to the samples."
+)
+@click.option(
+    "--exclude", multiple=True, metavar="LAYER", help="A layer to leave in float. Repeatable."
+)
+@click.option(
+    "--max-drop",
+    type=float,
+    metavar="PERCENT",
+    help="Leave the noisiest layers in float until at most this many top classes change.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    default=500,
+    help="Read at most this many files, evenly spread.",
+)
+@options.as_json
+@options.device
+@options.threads
 def quantize(
-    name: options.ModelArgument,
-    samples: Annotated[
-        Path,
-        typer.Option(
-            "--samples",
-            metavar="FOLDER",
-            help="About 100 photos like the real ones, or .npy or .npz files of input batches.",
-            readable=False,
-        ),
-    ],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="The ONNX file to write.", readable=False
-        ),
-    ],
-    weights: options.Weights = None,
-    labels: Annotated[
-        Path | None, typer.Option("--labels", metavar="FILE", help="Class names, one a line.")
-    ] = None,
-    entries: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--metadata",
-            metavar="KEY=VALUE",
-            help="Text for the file, such as mean=0.5 or std=0.5 for its photos. Repeatable.",
-        ),
-    ] = None,
-    method: Annotated[
-        str,
-        typer.Option("--method", help="For ranges: outputs, mse, minmax, percentile or entropy."),
-    ] = "outputs",
-    equalize: Annotated[bool, typer.Option(help="Even out the channels' ranges.")] = True,
-    correct_bias: Annotated[bool, typer.Option(help="Fit each layer to the samples.")] = True,
-    exclude: Annotated[
-        list[str] | None,
-        typer.Option("--exclude", metavar="LAYER", help="A layer to leave in float. Repeatable."),
-    ] = None,
-    max_drop: Annotated[
-        float | None,
-        typer.Option(
-            "--max-drop",
-            metavar="PERCENT",
-            help="Leave the noisiest layers in float until at most this many top classes change.",
-        ),
-    ] = None,
-    limit: Annotated[
-        int, typer.Option("--limit", min=1, help="Read at most this many files, evenly spread.")
-    ] = 500,
-    as_json: options.Json = False,
-    device: options.Device = "cpu",
-    threads: options.Threads = None,
+    name: str,
+    samples: Path,
+    output: Path,
+    weights: Path | None,
+    labels: Path | None,
+    entries: tuple[str, ...],
+    method: str,
+    equalize: bool,
+    correct_bias: bool,
+    exclude: tuple[str, ...],
+    max_drop: float | None,
+    limit: int,
+    as_json: bool,
+    device: str,
+    threads: int | None,
 ) -> None:
     """Turn a model into 8-bit integers, and report what that cost."""
     from cenote.backends.devices import check_placement
@@ -82,7 +96,7 @@ def quantize(
     _refuse_overwriting(output, name, weights, samples)
     require_writable(output)
     check_placement(device, threads)
-    metadata, names = _parse_entries(entries or []), read_labels(labels) if labels else None
+    metadata, names = _parse_entries(entries), read_labels(labels) if labels else None
     found = files.find_samples(samples)
     if len(found) > limit:
         note(f"using {limit} of the {len(found)} files in {samples}; --limit sets how many")
@@ -104,7 +118,7 @@ def quantize(
         method=method,
         equalize=equalize,
         correct_bias=correct_bias,
-        exclude=exclude or (),
+        exclude=exclude,
         max_drop=max_drop,
         metadata=metadata,
         progress=note if sys.stderr.isatty() else None,
@@ -132,7 +146,7 @@ def _refuse_overwriting(output: Path, *inputs: str | Path | None) -> None:
             )
 
 
-def _parse_entries(entries: list[str]) -> dict[str, str]:
+def _parse_entries(entries: tuple[str, ...]) -> dict[str, str]:
     for entry in entries:
         if entry.find("=") < 1:
             raise ArgumentError(f"--metadata {entry} is no KEY=VALUE; write it like mean=0.5")

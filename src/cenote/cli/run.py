@@ -2,42 +2,41 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from cenote.cli import options
 from cenote.cli.output import print_table, progress
 from cenote.errors import ArgumentError
 
-Inputs = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[INPUT]...",
-        help="Arrays: FILE.npy in the model's order, NAME=FILE.npy, or FILE.npz by name.",
-    ),
-]
 
-
+@click.command()
+@options.model
+@options.inputs
+@click.option(
+    "--output",
+    "-o",
+    type=options.READABLE,
+    metavar="OUT",
+    help="Where to write; its suffix is the format.",
+)
+@options.weights
+@options.device
+@options.threads
+@options.precision
+@options.sizes("--tile", help="Run over an image of any size, in tiles this large.")
+@options.sizes("--overlap", help="Blend tiles that share this many cells.")
 def run(
-    name: options.ModelArgument,
-    inputs: Inputs = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="OUT", help="Where to write; its suffix is the format."
-        ),
-    ] = None,
-    weights: options.Weights = None,
-    device: options.Device = "cpu",
-    threads: options.Threads = None,
-    precision: options.Precision = "float32",
-    tile: Annotated[
-        str | None, options.sizes("--tile", "Run over an image of any size, in tiles this large.")
-    ] = None,
-    overlap: Annotated[
-        str | None, options.sizes("--overlap", "Blend tiles that share this many cells.")
-    ] = None,
+    name: str,
+    inputs: tuple[str, ...],
+    output: Path | None,
+    weights: Path | None,
+    device: str,
+    threads: int | None,
+    precision: str,
+    tile: str | None,
+    overlap: str | None,
 ) -> None:
     """Run a model on arrays or over an image from files, and list its outputs."""
     from cenote.io.arrays import read_inputs, target_for, write_outputs
@@ -46,7 +45,6 @@ def run(
     from cenote.spec import Spec
     from cenote.support.files import require_writable
 
-    inputs = inputs or []
     for path in (name, weights, *inputs, *(text.rpartition("=")[2] for text in inputs)):
         if output and path and output.exists() and os.path.exists(path) and output.samefile(path):
             raise ArgumentError(f"--output {output} would overwrite {path}; choose another file")

@@ -1,26 +1,17 @@
 """`cenote selftest`."""
 
-from typing import Annotated
-
-import typer
+import click
 
 from cenote.cli import options
 from cenote.cli.output import print_table, progress
 from cenote.errors import ArgumentError
 
 
-def selftest(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[OP ...]", help="Only these ops, such as MaxPool.", show_default=False
-        ),
-    ] = None,
-    dtype: Annotated[
-        str | None, typer.Option("--dtype", help="Only this dtype, such as float32.")
-    ] = None,
-    device: options.Device = "cpu",
-) -> None:
+@click.command()
+@click.argument("names", nargs=-1, metavar="[OP ...]", help="Only these ops, such as MaxPool.")
+@click.option("--dtype", help="Only this dtype, such as float32.")
+@options.device
+def selftest(names: tuple[str, ...], dtype: str | None, device: str) -> None:
     """Check every kernel of a device against the reference, on awkward shapes.
 
     The exit status is 1 if any is wrong.
@@ -33,7 +24,7 @@ def selftest(
         raise ArgumentError("--device reference is what the others are checked by; use cpu or gpu")
     available = coverage(device)
     kinds = {kind.__name__: kind for kind in available}
-    if unknown := [name for name in names or () if name not in kinds]:
+    if unknown := [name for name in names if name not in kinds]:
         raise ArgumentError(f"{device} has no op {unknown[0]!r}; use some of {', '.join(kinds)}")
     chosen = {
         name: dtypes
@@ -55,5 +46,5 @@ def selftest(
     if failures:
         print(f"\n{len(failures)} of {len(chosen)} ops fail on {device}. The worst case of each:")
         print("\n".join(failures))
-        raise typer.Exit(1)
+        raise SystemExit(1)
     print(f"\n{device} agrees with the reference")

@@ -7,9 +7,9 @@ import sys
 import time
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from cenote.cli import options
 from cenote.cli.output import note, print_table, progress, visible
@@ -19,49 +19,48 @@ if TYPE_CHECKING:
     from cenote.jobs.train.run import Run, Score
 
 
+@click.command()
+@click.argument("folder", type=options.PATH, metavar="PHOTOS", help="Holds a subfolder a class.")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="The ONNX file to write.",
+)
+@click.option("--model", default="resnet18", help="The zoo model to start from.")
+@options.weights
+@click.option(
+    "--epochs", type=click.IntRange(1), help="Passes over the photos.", show_default="3 to 15"
+)
+@click.option("--head-only", is_flag=True, help="Train only the last layer, which is quicker.")
+@click.option("--int8", is_flag=True, help="Write the model in 8-bit integers.")
+@click.option(
+    "--size",
+    type=click.IntRange(32, 2048),
+    help="The side of the model's input.",
+    show_default="the photos', from 64 to 224",
+)
+@click.option("--batch", type=click.IntRange(2), help="Photos a step.", show_default="16 or 32")
+@click.option("--flip/--no-flip", default=True, help="Mirror half of the photos. Not for text.")
+@click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="For all that is random.")
+@options.device
+@options.threads
 def train(
-    folder: Annotated[
-        Path, typer.Argument(metavar="PHOTOS", help="Holds a subfolder a class.", readable=False)
-    ],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="The ONNX file to write.", readable=False
-        ),
-    ],
-    model: Annotated[
-        str, typer.Option("--model", help="The zoo model to start from.")
-    ] = "resnet18",
-    weights: options.Weights = None,
-    epochs: Annotated[
-        int | None,
-        typer.Option("--epochs", min=1, help="Passes over the photos.", show_default="3 to 15"),
-    ] = None,
-    head_only: Annotated[
-        bool, typer.Option("--head-only", help="Train only the last layer, which is quicker.")
-    ] = False,
-    int8: Annotated[
-        bool, typer.Option("--int8", help="Write the model in 8-bit integers.")
-    ] = False,
-    size: Annotated[
-        int | None,
-        typer.Option(
-            "--size",
-            min=32,
-            max=2048,
-            help="The side of the model's input.",
-            show_default="the photos', from 64 to 224",
-        ),
-    ] = None,
-    batch: Annotated[
-        int | None, typer.Option("--batch", min=2, help="Photos a step.", show_default="16 or 32")
-    ] = None,
-    flip: Annotated[bool, typer.Option(help="Mirror half of the photos. Not for text.")] = True,
-    seed: Annotated[
-        int, typer.Option("--seed", min=0, max=2**32, help="For all that is random.")
-    ] = 0,
-    device: options.Device = "cpu",
-    threads: options.Threads = None,
+    folder: Path,
+    output: Path,
+    model: str,
+    weights: Path | None,
+    epochs: int | None,
+    head_only: bool,
+    int8: bool,
+    size: int | None,
+    batch: int | None,
+    flip: bool,
+    seed: int,
+    device: str,
+    threads: int | None,
 ) -> None:
     """Fine-tune a pretrained model on your photos. After a stop, the same command resumes."""
     from cenote.backends.devices import check_placement
