@@ -70,7 +70,9 @@ def compare(source: Path, x: np.ndarray, rounds: int) -> list[str]:
     else:
         zarr.create_array(source, data=x, chunks=(64, 128, 128))
     runners = {
-        "cenote": lambda: pool(source, ours, levels=LEVELS, threads=1),
+        "cenote": lambda: pool(
+            [str(source), str(ours), f"--levels={LEVELS}", "--threads=1"], standalone_mode=False
+        ),
         "ngff-zarr": lambda: with_ngff_zarr(source, theirs, zarr.open_array(ours / "0")),
     }
     for run in runners.values():
