@@ -41,3 +41,11 @@ def test_a_large_stride_takes_few_calls(rng, kernel, dilation):
 def test_on_the_cpu(rng, kernel):
     op = ConvTranspose((Axis.transposed(3, kernel, 5, 1, (1, 0), 2),) * 2)
     check(op, *(random_array(rng, s) for s in [(2, 3, 3, 3), (3, kernel, kernel, 2), (2,)]))
+
+
+def test_few_channels_take_it_at_a_small_stride(rng):
+    window = (Axis.transposed(5, 2, 2, 1, (0, 0), 0),) * 2
+    for outputs, is_kept in ((1, False), (16, True)):
+        arrays = [random_array(rng, shape) for shape in ((1, 5, 5, 8), (8, 2, 2, outputs))]
+        graph = subpixel.to_subpixels(graph_of(ConvTranspose(window), arrays))
+        assert any(isinstance(node.op, ConvTranspose) for node in graph.nodes) == is_kept

@@ -1,4 +1,4 @@
-"""A transposed convolution with a large stride, as plain ones and a shuffle of their channels.
+"""A transposed convolution of many phases or few channels, as plain ones and a shuffle.
 
 Lowered as it is, it is one convolution for each position within its stride, which for a stride of
 128 is 16,384 of them. Here those positions become output channels instead.
@@ -10,10 +10,13 @@ from collections.abc import Sequence
 from cenote.graph import Graph, Node, Value, apply, rewrite
 from cenote.ops.convolution import Conv, ConvTranspose
 from cenote.ops.movement import Concat, Pad, Slice
+from cenote.sizes import most, span
 from cenote.window import Axis, ceil_div
 
 # Up to here a call for each phase is cheap to plan, and saves the shuffle.
 MOST_PHASES = 16
+# So few channels leave most of a vector empty, which the phases can fill.
+FEW_OUTPUTS = 4
 
 
 def to_subpixels(graph: Graph) -> Graph:
@@ -29,9 +32,11 @@ def to_subpixels(graph: Graph) -> Graph:
 
 
 def _suits(node: Node) -> bool:
+    if not isinstance(node.op, ConvTranspose):
+        return False
+    phases = math.prod(min(axis.stride, axis.kernel) for axis in node.op.window)
     return (
-        isinstance(node.op, ConvTranspose)
-        and math.prod(min(axis.stride, axis.kernel) for axis in node.op.window) > MOST_PHASES
+        (phases > MOST_PHASES or (phases > 1 and node.output.shape[-1] <= FEW_OUTPUTS))
         and all(axis.dilation == 1 and axis.before >= 0 for axis in node.op.window)
         and all(x.spec.size for x in node.inputs)
         and node.output.dtype.itemsize >= 4  # or the bias would be added after a rounding
@@ -65,7 +70,9 @@ def _convolved(op: ConvTranspose, x: Value, weight: Value, phases: Sequence[rang
         blocks = ceil_div(axis.before + axis.size, axis.stride)
         split += [ceil_div(axis.kernel, axis.stride), axis.stride]
         kept += [range(taps - 1, -1, -1), run]
-        window.append(Axis(axis.length, taps, 1, 1, taps - 1, max(blocks - axis.length, 0), blocks))
+        window.append(
+            Axis(axis.length, taps, 1, 1, taps - 1, most(blocks - axis.length, 0), blocks)
+        )
     pads = ((0, 0), *((0, -axis.kernel % axis.stride) for axis in op.window), (0, 0))
     filters = weight.apply(Pad(pads)) if any(map(any, pads)) else weight
     filters = filters.reshape((*split, outputs))
@@ -85,5 +92,5 @@ def _shuffled(op: ConvTranspose, y: Value) -> Value:
     sizes = (count * axis.stride for count, axis in zip(blocks, op.window, strict=True))
     channels = op.groups * y.shape[-1]
     y = y.transpose((0, *pairs, rank + 1, y.ndim - 1)).reshape((images, *sizes, channels))
-    cells = (range(axis.before, axis.before + axis.size) for axis in op.window)
-    return y.apply(Slice((range(images), *cells, range(channels))))
+    cells = (span(axis.before, axis.before + axis.size) for axis in op.window)
+    return y.apply(Slice((span(images), *cells, range(channels))))
