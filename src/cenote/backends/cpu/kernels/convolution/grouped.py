@@ -117,7 +117,8 @@ def _by_rotation(lowering: Lowering, filters: Filters) -> View:
 
 
 def grouped(lowering: Lowering, x: View, filters: Filters, window: Window, output: Output) -> None:
-    corners, taps = windows_of(padded(lowering, x, window), window)
+    # A tile reads one line of each pixel, and those must not all fall into one set of the cache.
+    corners, taps = windows_of(padded(lowering, x, window, pitch=skewed(x.shape[-1])), window)
     *outer, width = output.shape
     lanes, weights = lowering.target.lanes(x.dtype), _by_rotation(lowering, filters)
     pixels = Tile.choose(lowering.target, x.dtype, width, WAYS * lanes).pixels

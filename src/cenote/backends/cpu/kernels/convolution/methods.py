@@ -23,8 +23,8 @@ from cenote.spec import FLOAT32
 from cenote.window import Window
 from cenote.window.phases import undilated
 
-# Under this many channels, finding a tap's pixels would cost as much as multiplying them.
-STEM_CHANNELS = 8
+# Under this many channels, finding each tap's pixels costs more than a padded copy does.
+STEM_CHANNELS = 32
 # From this many pixels on, little is lost when tiles cannot run on from one row into the next.
 LONG_ROW = 24
 # With fewer inputs or outputs, rounding the input costs more than the faster multiplication saves.

@@ -27,10 +27,11 @@ from cenote.backends.cpu.target import Target
 from cenote.spec import FLOAT32, Array
 from cenote.window import ceil_div
 
-# The tile's time over the plain tile's. On Zen 4 it is 0.7 at best, and this when busy.
+# The tile's time over the plain tile's. On Zen 5 it is 0.75 at best, and 1 or more if the core's
+# other hardware thread is busy.
 TIME_SHARE = 0.84
 # Cycles to scale and sum a row of inputs: for the row, and for each of its vectors.
-ROW_CYCLES, VECTOR_CYCLES = 60, 8
+ROW_CYCLES, VECTOR_CYCLES = 120, 16
 # A row whose mean square is not within this factor of 1 is all zeros, is not finite, or could
 # underflow or overflow. Its tile takes plain sums.
 ENERGY_RANGE = 2.0**80
@@ -40,7 +41,7 @@ def paired_tile(target: Target, channels: int) -> Tile:
     """Beside the totals, it holds two rows of weights, two inputs and two sums."""
     lanes = target.lanes(FLOAT32)
     needed = ceil_div(channels, lanes)
-    vectors = needed if needed <= 4 else min((4, 3), key=lambda n: -needed % n)
+    vectors = needed if needed <= 4 else 3  # the second-level cache cannot keep up with four
     pixels = min((target.registers - 2 * vectors - 4) // vectors, MAX_ROWS)
     return Tile(pixels, vectors, lanes, (channels - 1) % (vectors * lanes) + 1)
 

@@ -125,8 +125,13 @@ def multiply(
     )
 
 
-def padded(lowering: Lowering, x: View, window: Window, zero: int = 0, slack: int = 0) -> View:
-    """`x`, dense, from the first window's first tap on, with zeros wherever a tap leaves it."""
+def padded(
+    lowering: Lowering, x: View, window: Window, zero: int = 0, slack: int = 0, pitch: int = 0
+) -> View:
+    """`x` from the first window's first tap on, with zeros wherever a tap leaves it.
+
+    It is dense, unless a copy is given a `pitch` for its pixels.
+    """
     spare = [span(most(-axis.before, 0), axis.size) for axis in window]
     x = x.select([span(x.shape[0]), *spare, span(x.shape[-1])])
     fits = all(surely(most(axis.before, axis.overhang), 0) for axis in window)
@@ -139,7 +144,8 @@ def padded(lowering: Lowering, x: View, window: Window, zero: int = 0, slack: in
     sizes = [
         most(r.stop, a.before + a.size + a.overhang) for a, r in zip(window, inside, strict=True)
     ]
-    whole = lowering.temporary((x.shape[0], *sizes, x.shape[-1]), x.dtype, slack)
+    whole = lowering.temporary((x.shape[0], *sizes, pitch or x.shape[-1]), x.dtype, slack)
+    whole = whole.along(-1, span(x.shape[-1]))
     box = [span(x.shape[0]), *inside, span(x.shape[-1])]
     fill_around(lowering, zero, whole, box)
     copy(lowering, x, whole.select(box))

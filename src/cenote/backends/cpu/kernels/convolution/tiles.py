@@ -59,9 +59,19 @@ class Tile(NamedTuple):
 
     @classmethod
     def choose(
-        cls, target: Target, dtype: DType, pixels: int, channels: int, dot: Dot = Dot.PLAIN
+        cls,
+        target: Target,
+        dtype: DType,
+        pixels: int,
+        channels: int,
+        dot: Dot = Dot.PLAIN,
+        *,
+        is_tall: bool = False,
     ) -> "Tile":
-        """The width depends on the channels alone, so packed weights suit every input size."""
+        """The width depends on the channels alone, so packed weights suit every input size.
+
+        One that `is_tall` reads the weights fewer times, and may end on a narrower block.
+        """
         if is_free(channels):  # as in attention
             usual = 2 * target.lanes(dot.sums(dtype))
             return cls.choose(target, dtype, pixels, usual, dot)._replace(last=0)
@@ -70,7 +80,7 @@ class Tile(NamedTuple):
         needed = ceil_div(channels, lanes)
         # With 32 registers 6×4, 8×3 and 5×5 fit; with 16, 6×2 and 4×3. All load less than they
         # multiply. Among them, take the one whose last block is the fullest.
-        choices = (4, 3, 5) if target.registers == 32 else (2, 3)
+        choices = (3,) if is_tall else (4, 3, 5) if target.registers == 32 else (2, 3)
         vectors = needed if needed <= max(choices) else min(choices, key=lambda n: -needed % n)
         free = target.registers - vectors - 1 - dot.spare_registers(target)
         height = _height(pixels, min(free // vectors, MAX_PIXELS))

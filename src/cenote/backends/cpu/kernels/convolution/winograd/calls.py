@@ -38,6 +38,9 @@ from cenote.window import Window, ceil_div
 
 # The share of the threads' time that whole chunks must fill.
 BUSY_SHARE = 0.7
+# Planes of such a layer come from the second-level cache, which gives half of a 64-byte vector a
+# cycle. With few patches, a tile of four vectors would wait for it.
+TALL_FROM_OUTPUTS = 128
 
 
 def offers(layer: Layer) -> Iterator[Method]:
@@ -90,10 +93,18 @@ def _transformed(lowering: Lowering, filters: Filters, tile: Tile, form: Form) -
     return filters.prepared(lowering, f"winograd {form} {tile.width}", shape, write)
 
 
+def _tile_for(lowering: Lowering, filters: Filters, patches: int) -> Tile:
+    target = lowering.target
+    is_tall = target.vector_bytes == 64 and filters.outputs >= TALL_FROM_OUTPUTS
+    return Tile.choose(
+        target, filters.dtype, patches, filters.outputs, filters.dot, is_tall=is_tall
+    )
+
+
 def _tile(lowering: Lowering, filters: Filters, schedule: Schedule) -> Tile:
     # A chunk stops growing with the image long before the patches do.
     patches = math.prod(schedule.patches) if is_free(schedule.chunk) else schedule.chunk
-    tile = Tile.choose(lowering.target, filters.dtype, patches, filters.outputs, filters.dot)
+    tile = _tile_for(lowering, filters, patches)
     require(schedule.chunk >= tile.pixels)
     return tile
 
@@ -185,10 +196,7 @@ def _three_stages(
     # Where whole chunks would leave threads idle, the stages run apart and are split by plane.
     apart = hint(units) < BUSY_SHARE * ceil_div(hint(units), threads) * threads
     if apart:
-        chunk, tile = (
-            count,
-            Tile.choose(lowering.target, filters.dtype, count, filters.outputs, tile.dot),
-        )
+        chunk, tile = count, _tile_for(lowering, filters, count)
     # With few chunks, threads split the blocks, and would each transform the same inputs.
     shared = apart or (threads > 1 and hint(ceil_div(count, chunk)) < 4 * threads and blocks > 1)
     patch_pitch = skewed(filters.inputs)
