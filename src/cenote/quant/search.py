@@ -20,7 +20,7 @@ from cenote.quant.weights import quantize_weights
 
 # Without `max_drop`: the outputs' SNR to reach, and the share of the work that may go to float for
 # it. A good result is worth a little speed, and a usable one much more.
-GOALS = (27, 0.08), (LEAST_SNR, 0.3)
+GOALS = (27, 0.08), (22, 0.15), (LEAST_SNR, 0.3)
 # An op must cause this many times more of the noise than it does of the work.
 LEAST_YIELD = 3
 # Of the decibels that slopes promise, about this share comes true on new inputs.
@@ -98,9 +98,10 @@ class Search:
             for cure in _worthwhile(self._cures(recipe, excluded), goal - snr, budget):
                 reasons |= dict.fromkeys(cure.keys, "it is too noisy")
             if reasons != excluded:
-                trial = self.recipe(reasons)
-                if (found := self.fidelity(trial, judges).snr) > snr:
-                    recipe, snr, excluded = trial, found, reasons
+                # Kept even if its SNR is no higher: a few near ties in a softmax move that by
+                # several decibels either way, while the slopes foretell new inputs.
+                recipe, excluded = self.recipe(reasons), reasons
+                snr = self.fidelity(recipe, judges).snr
         return recipe
 
     def within(
