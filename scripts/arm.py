@@ -18,6 +18,7 @@ SYSTEM, SITE = FOLDER / "system", FOLDER / "site"
 PYTHON = SYSTEM / "usr/bin/emulated-python"
 PLATFORMS = ["manylinux2014_aarch64", *(f"manylinux_2_{n}_aarch64" for n in range(24, 37))]
 ADVICE = "apt-get install mmdebstrap qemu-user"
+CRASHING = "onnxruntime"  # under qemu, as it is imported
 
 
 def set_up():
@@ -33,10 +34,11 @@ def set_up():
     command = shlex.join(map(str, [qemu, "-L", SYSTEM, "-0", PYTHON, PYTHON.with_name("python3")]))
     PYTHON.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     PYTHON.chmod(0o755)
-    foreign.install(SITE, "3.11", PLATFORMS, foreign.requirements())
+    foreign.install(SITE, "3.11", PLATFORMS, foreign.requirements(CRASHING))
 
 
 if __name__ == "__main__":
     set_up()
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [foreign.ROOT / "src", SITE]))
-    sys.exit(subprocess.call([PYTHON, *foreign.pytest_arguments(sys.argv[1:])], cwd=foreign.ROOT))
+    arguments = foreign.pytest_arguments(sys.argv[1:], CRASHING)
+    sys.exit(subprocess.call([PYTHON, *arguments], cwd=foreign.ROOT))

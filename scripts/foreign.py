@@ -36,7 +36,7 @@ def require(advice, *programs):
     )
 
 
-def requirements():
+def requirements(*also_absent):
     """cenote's and its tests', but for the absent."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     found, pending = set(), [*project["dependencies"], "cenote[test]"]
@@ -44,7 +44,7 @@ def requirements():
         requirement = Requirement(pending.pop())
         if requirement.name == "cenote":
             pending += (r for e in requirement.extras for r in project["optional-dependencies"][e])
-        elif requirement.name not in {*ABSENT, *_TOOLS}:
+        elif requirement.name not in {*ABSENT, *_TOOLS, *also_absent}:
             found.add(str(requirement))
     return sorted(found)
 
@@ -62,6 +62,6 @@ def install(folder, version, platforms, packages, *options):
     stamp.touch()
 
 
-def pytest_arguments(arguments):
-    absent = ",".join(ABSENT.values())
+def pytest_arguments(arguments, *also_absent):
+    absent = ",".join([*ABSENT.values(), *also_absent])
     return ["-m", "pytest", "-q", "-p", "no:cacheprovider", f"--without={absent}", *arguments]

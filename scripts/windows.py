@@ -18,9 +18,12 @@ VERSION = "3.12"
 # pip judges dependencies' markers by the system that it runs on.
 ONLY_ON_WINDOWS = ["colorama", "tzdata"]
 # Wine 8 dies in the WMI calls of `platform`. It also claims to make links and makes none, so they
-# are refused, as Windows refuses them to an ordinary user.
-START_UP = """import os
+# are refused, as Windows refuses them to an ordinary user. And Dask's scheduler spins until the
+# clock stands still between two calls, as Windows's does.
+START_UP = """import functools
+import os
 import sys
+import time
 
 
 def symlink(*arguments, **options):
@@ -28,6 +31,7 @@ def symlink(*arguments, **options):
 
 
 sys.modules["_wmi"], os.symlink = None, symlink
+time.time = functools.partial(lambda: time.time_ns() // 15_625_000 / 64)
 """
 
 
@@ -71,7 +75,6 @@ def set_up():
 
 
 def _fill_gaps_of_wine():
-    (HOME / "Lib/sitecustomize.py").write_text(START_UP)
     # What Rust's standard library asks for random bytes.
     exports = HOME / "bcryptprimitives.def"
     exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
@@ -93,6 +96,7 @@ def python(*arguments):
 
 if __name__ == "__main__":
     set_up()
+    (HOME / "Lib/sitecustomize.py").write_text(START_UP)
     install(SITE, [*foreign.requirements(), *ONLY_ON_WINDOWS])
     if sys.argv[1:2] == ["cenote"]:
         sys.exit(python("-m", *sys.argv[1:]))
