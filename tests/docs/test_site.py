@@ -19,6 +19,7 @@ def site(tmp_path_factory):
     return folder
 
 
+@pytest.mark.needs("mkdocs")
 def test_no_page_loads_anything_from_elsewhere(site):
     outside = re.compile(r"""(?:\bsrc=|<link[^>]*href=|url\(|@import )["']?(?:https?:)?//""")
     files = [*site.rglob("*.html"), *site.rglob("*.css")]
@@ -26,6 +27,7 @@ def test_no_page_loads_anything_from_elsewhere(site):
     assert [path for path in files if outside.search(path.read_text(encoding="utf-8"))] == []
 
 
+@pytest.mark.needs("mkdocs")
 def test_the_reference_comes_from_the_docstrings(site):
     page = (site / "api" / "cenote" / "index.html").read_text(encoding="utf-8")
     assert "The plan that these inputs get" in page

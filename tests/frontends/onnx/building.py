@@ -25,6 +25,7 @@ def noise(*shape, seed=0, dtype=np.float32):
 
 def run_in_peer(model, *inputs, fusing=True):
     """`model` is a path or a `ModelProto`. Its fused integer ops round ties their own way."""
+    onnxruntime.set_default_logger_severity(4)  # under Wine, a warning from a kernel crashes it
     options = onnxruntime.SessionOptions()
     if not fusing:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
