@@ -18,7 +18,8 @@ SYSTEM, SITE = FOLDER / "system", FOLDER / "site"
 PYTHON = SYSTEM / "usr/bin/emulated-python"
 PLATFORMS = ["manylinux2014_aarch64", *(f"manylinux_2_{n}_aarch64" for n in range(24, 37))]
 ADVICE = "apt-get install mmdebstrap qemu-user"
-CRASHING = "onnxruntime"  # under qemu, as it is imported
+# qemu crashes as that is imported, and if the child of a process with threads starts one.
+CRASHING = "onnxruntime", "threads_after_fork"
 
 
 def set_up():
@@ -34,11 +35,11 @@ def set_up():
     command = shlex.join(map(str, [qemu, "-L", SYSTEM, "-0", PYTHON, PYTHON.with_name("python3")]))
     PYTHON.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     PYTHON.chmod(0o755)
-    foreign.install(SITE, "3.11", PLATFORMS, foreign.requirements(CRASHING))
+    foreign.install(SITE, "3.11", PLATFORMS, foreign.requirements(*CRASHING))
 
 
 if __name__ == "__main__":
     set_up()
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [foreign.ROOT / "src", SITE]))
-    arguments = foreign.pytest_arguments(sys.argv[1:], CRASHING)
+    arguments = foreign.pytest_arguments(sys.argv[1:], *CRASHING)
     sys.exit(subprocess.call([PYTHON, *arguments], cwd=foreign.ROOT))

@@ -5,6 +5,7 @@ It is read from the live package, because many of its names are made at import t
 
 import ast
 import dataclasses
+import enum
 import functools
 import inspect
 import itertools
@@ -61,7 +62,8 @@ def results():
 def describe(name, value):
     if inspect.isclass(value):
         bases = [base.__name__ for base in value.__bases__]
-        signature = f"({', '.join(bases)})" if issubclass(value, Exception) else _parameters(value)
+        by_bases = issubclass(value, Exception | enum.Enum)  # Python's versions differ on the rest
+        signature = f"({', '.join(bases)})" if by_bases else _parameters(value)
         return Name(name, signature, inspect.getdoc(value) or "", tuple(_members(value)))
     if isinstance(value, property | functools.cached_property):
         return Name(name, "", inspect.getdoc(value) or "")

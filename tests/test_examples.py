@@ -40,11 +40,13 @@ def stripes(tmp_path, rng):
     return tmp_path
 
 
+@pytest.mark.needs("matplotlib")
 def test_fashion_mnist_learns(run, stripes):
     assert "test accuracy 100.00%" in run("fashion_mnist.py", "--data", stripes, "--epochs", 10).out
     assert Image.open(stripes / "fashion_mnist_loss.png").format == "PNG"
 
 
+@pytest.mark.needs("matplotlib")
 def test_autoencoder_learns(run, stripes):
     output = run("autoencoder.py", "--data", stripes, "--epochs", 10).out
     assert float(output.partition("unseen images")[2].split()[0]) < 0.05  # 0.18 for plain grey
@@ -56,6 +58,7 @@ def test_missing_data_says_where_to_get_it(run, tmp_path):
         run("fashion_mnist.py", "--data", tmp_path)
 
 
+@pytest.mark.needs("matplotlib")
 def test_a_stack_is_segmented_from_file_to_file(run, tmp_path, monkeypatch):
     def in_this_process(words, cwd, check):
         monkeypatch.chdir(cwd)

@@ -90,6 +90,7 @@ def test_a_run_releases_the_gil():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.needs("threads_after_fork")
 def test_a_child_forked_in_mid_run_gets_a_pool_of_its_own():
     script = """
 executable = compiled(3)

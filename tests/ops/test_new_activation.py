@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # In a process of its own, so that it is defined before the backends load, as one in the tree is.
 SCRIPT = """
 import dataclasses, sys, numpy as np, onnx, cenote
@@ -45,5 +47,6 @@ np.testing.assert_allclose(cenote.load(path, "reference")(x), expected, atol=1e-
 """
 
 
+@pytest.mark.needs("wgpu")
 def test_it_runs_fused_on_every_device_and_goes_through_onnx(tmp_path):
     subprocess.run([sys.executable, "-c", SCRIPT, tmp_path / "a.onnx"], check=True)

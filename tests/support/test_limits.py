@@ -106,6 +106,7 @@ for n in (cap // 10, cap // 5, cap):  # within the cap but not within what is le
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+@pytest.mark.needs("onnxruntime")
 def test_a_call_past_a_memory_cap_is_a_device_error():
     root = Path(__file__).parents[2]
     done = subprocess.run([sys.executable, "-c", CAPPED], cwd=root, capture_output=True, text=True)
