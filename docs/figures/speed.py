@@ -42,9 +42,7 @@ def draw():
             parts.append(bar(LEFT, top, ratio * UNIT, COLOURS[threads]))
             parts.append(text(LEFT + ratio * UNIT + 4, top + 10, f"{ratio:.2f}×"))
     parts.append(f'<path d="M{LEFT + UNIT} {TOP - 4}V{bottom}" stroke="black"/>')
-    parts.append(
-        text(LEFT + UNIT, bottom + 14, "the faster of ONNX Runtime and OpenVINO", "middle")
-    )
+    parts.append(text(LEFT + UNIT, bottom + 14, "the fastest of the three runtimes", "middle"))
     size = f'width="{width}" height="{bottom + 24}"'
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
