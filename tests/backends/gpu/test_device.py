@@ -42,7 +42,7 @@ def test_a_discrete_card_comes_first_and_software_is_marked(machine_with, capsys
         adapter("old", "DiscreteGPU", "OpenGL"),
         adapter("card", "DiscreteGPU"),
     )
-    devices(as_json=True)
+    devices.callback(as_json=True)
     listed = json.loads(capsys.readouterr().out)
     assert [listed[name]["adapter"] for name in ("gpu", "gpu:1", "gpu:2")] == [
         "card",
@@ -58,7 +58,7 @@ def test_no_adapter(machine_with, capsys):
     machine_with()
     with pytest.raises(DeviceError, match=r"no Metal, Vulkan or Direct3D 12 adapter.*driver"):
         GpuBackend(0)
-    devices()
+    devices.callback(as_json=False)
     assert "unavailable" in capsys.readouterr().out
 
 
