@@ -82,6 +82,33 @@ def test_a_photo_gives_labels_and_each_output_its_file():
     np.testing.assert_array_equal(tifffile.imread("out-2.tif"), labels[0], strict=True)
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("out.png", "uint8"), ("out.ome.tif", "int32")])
+def test_an_arg_max_goes_into_formats_without_64_bits(name, dtype):
+    body = f"{SMOOTH} \n best = ArgMax <axis = 1, keepdims = 0> (y)"
+    model = network(body, 1, 4, "best")
+    np.save("in.npy", x := noise(20, 30))
+    assert run(f"x=in.npy -o {name} --tile 16").exit_code == 0
+    got = np.asarray(Image.open(name))
+    np.testing.assert_array_equal(got, model(x[None, None])[0].astype(dtype), strict=True)
+    network(f"{body} \n n = Constant <value_int = {2**40}> () \n far = Add (best, n)", 1, 4, "far")
+    assert f"this format holds {dtype}" in run(f"in.npy -o {name} --tile 16").stderr
+    np.testing.assert_array_equal(Image.open(name), got)
+
+
+def test_bands_that_were_saved_as_pages_are_the_channels():
+    model = network(SMOOTH, 6)
+    tifffile.imwrite("in.tif", x := noise(6, 20, 30))
+    assert run("x=in.tif -o out.tif").exit_code == 0
+    assert_close(tifffile.imread("out.tif"), model(x[None])[0])
+
+
+def test_the_masked_cells_of_an_array_reach_the_model_as_nan():
+    model, x = network(SMOOTH), np.ma.masked_greater(noise(1, 1, 20, 30), 2)
+    y = cenote.map_tiles(cenote.load("net.onnx", "reference"), x, 8)
+    assert x.mask.any()
+    assert_close(y.compute(), model(x.filled(np.nan)))
+
+
 def test_a_map_stays_in_its_place_and_its_gaps_stay_gaps():
     model, x = network("y = Conv (x, w)"), np.ones((20, 30), "int16")
     x[5, 5] = -9999
@@ -117,6 +144,7 @@ def test_a_whole_call_writes_the_format_that_is_named(name):
         ("in.npy -o out.npz --tile 8", "-o with"),
         ("in.npy -o out.csv", "no known format"),
         ("in.npy -o out.npy --tile eight", "whole numbers"),
+        ("z=in.npy -o out.npy --tile 8", "inputs are ['x']"),
         ("colour.png -o out.npy", "1 channels"),
         ("broken.zarr -o out.npy --tile 8", "damaged"),
     ],

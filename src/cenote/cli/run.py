@@ -39,7 +39,7 @@ def run(
     overlap: str | None,
 ) -> None:
     """Run a model on arrays or over an image from files, and list its outputs."""
-    from cenote.io.arrays import read_inputs, target_for, write_outputs
+    from cenote.io.arrays import named_file, read_inputs, target_for, write_outputs
     from cenote.io.volumes import is_image_file
     from cenote.loading import load
     from cenote.spec import Spec
@@ -48,7 +48,8 @@ def run(
     for path in (name, weights, *inputs, *(text.rpartition("=")[2] for text in inputs)):
         if output and path and output.exists() and os.path.exists(path) and output.samefile(path):
             raise ArgumentError(f"--output {output} would overwrite {path}; choose another file")
-    if tile or overlap or any(is_image_file(Path(text)) for text in inputs):
+    files = [named_file(text) for text in inputs]
+    if tile or overlap or any(is_image_file(Path(path)) for _, path in files):
         from cenote.backends.devices import check_placement
         from cenote.io.targets import Target
         from cenote.jobs.run import TiledRun
@@ -63,7 +64,10 @@ def run(
         sizes = [options.numbers(option, text) if text else None for option, text in options_given]
         target = Target.at(output)
         model = load(name, device, None, precision, weights=weights or "pretrained")
-        job = TiledRun(model, Path(inputs[0]), target, *sizes)
+        ((key, source),), names = files, [port.name for port in model.inputs]
+        if key and key not in names:
+            raise ArgumentError(f"cannot find {inputs[0]}, and the model's inputs are {names}")
+        job = TiledRun(model, Path(source), target, *sizes)
         with progress(job.tiles) as advance:
             found = job.run(threads or get_threads(), advance)
         _print_outputs(dict(zip(model.output_names, found, strict=True)))

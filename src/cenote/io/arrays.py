@@ -14,6 +14,7 @@ import numpy as np
 from cenote.errors import ArgumentError, FileError
 from cenote.graph import Port
 from cenote.io.targets import Target
+from cenote.io.volumes import split
 from cenote.spec import Array, DType, compute_dtype, is_float
 from cenote.support.files import replacing
 
@@ -31,6 +32,12 @@ def _read(path: str) -> Array | dict[str, Array]:
         ) from error
 
 
+def named_file(argument: str) -> tuple[str, str]:
+    """The two parts of NAME=FILE. A file's own name may hold an equals sign."""
+    exists = os.path.exists(split(Path(argument))[0])
+    return ("", argument) if exists else argument.rpartition("=")[::2]
+
+
 def read_inputs(arguments: Sequence[str], ports: Sequence[Port]) -> list[Array]:
     """An array for each of `ports`, from arguments of the form FILE or NAME=FILE.
 
@@ -40,7 +47,7 @@ def read_inputs(arguments: Sequence[str], ports: Sequence[Port]) -> list[Array]:
     named: list[tuple[str, Array]] = []
     unnamed: list[Array] = []
     for argument in arguments:
-        name, _, path = ("", "", argument) if os.path.exists(argument) else argument.rpartition("=")
+        name, path = named_file(argument)
         content = _read(path)
         if isinstance(content, dict) and (name or not content.keys() & set(names)):
             if len(content) != 1:

@@ -14,7 +14,7 @@ from cenote.io import ome, pixels, stores, volumes
 from cenote.io.description import CHANNEL, MAX_SAMPLES, OME_ZARR, SPACE, TIFF, Description
 from cenote.io.images import HEIF_SUFFIXES
 from cenote.io.volume import Level, Volume, in_memory, mapped, reserve, whole
-from cenote.spec import Array, Shape, Spec
+from cenote.spec import Array, DType, Shape, Spec
 from cenote.support.files import replacing, require_writable
 
 # A viewer fetches whole chunks, so they are of about a million cells.
@@ -58,6 +58,13 @@ class Target(NamedTuple):
     def is_image(self) -> bool:
         """Whether it is for viewers, which take an input's own dtype and show any mark."""
         return self.kind in ("image", "tiff", "ome")
+
+    def for_labels(self, dtype: DType) -> DType:
+        """An arg max gives 64-bit integers, which OME-TIFF and pictures lack."""
+        if dtype.kind not in "iu" or dtype.itemsize < 8:
+            return dtype
+        is_ome_tiff = self.kind == "tiff" and self.path.stem.lower().endswith(".ome")
+        return np.dtype("uint8" if self.kind == "image" else "int32" if is_ome_tiff else dtype)
 
     def require_apart(self, source: Path) -> None:
         for path in self.paths:

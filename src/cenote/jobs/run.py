@@ -21,7 +21,7 @@ from cenote.io.volumes import open_volume
 from cenote.jobs.tiles import map_tiles
 from cenote.jobs.tiles.probing import Prober
 from cenote.runtime.model import Model, planner_of
-from cenote.spec import Array, Shape, Spec, is_float
+from cenote.spec import Array, DType, Shape, Spec, is_float
 from cenote.window import PerAxis, ceil_div
 
 # A compressed input is decoded in blocks of whole chunks, at least this many cells a side.
@@ -89,7 +89,12 @@ class _Output:
         self.ends: list[float] = []
 
     def __setitem__(self, box: Box, y: Array) -> None:
-        order = self._layout.order
+        order, dtype = self._layout.order, self._volume.dtype
+        if y.dtype.kind in "iu" and y.dtype != dtype and (lost := y[y != y.astype(dtype)]).size:
+            raise ArgumentError(
+                f"an output has the value {lost[0]}, and this format holds {dtype.name}; "
+                "use -o with a .zarr, .ome.zarr, .tif or .npy"
+            )
         for item, cells in zip(y, self._layout.boxes(box), strict=True):
             sizes = [cells[axis].stop - cells[axis].start for axis in order]
             self._volume.write(cells, item.reshape(sizes).transpose(np.argsort(order)))
@@ -128,7 +133,8 @@ class TiledRun:
         self._results = results if isinstance(results, tuple) else (results,)
         prober = Prober(planner_of(model), Spec(array.shape, array.dtype))
         self._plans = [
-            _plan(prober, number, y, layout, description) for number, y in enumerate(self._results)
+            _plan(prober, number, y, target.for_labels(y.dtype), layout, description)
+            for number, y in enumerate(self._results)
         ]
         note_unscaled(volume.dtype, model.inputs[0])
         if not all(map(math.isnan, description.marks)) and is_float(array.dtype):
@@ -173,6 +179,17 @@ def _layout(model: Model, volume: Volume, source: Path) -> tuple[Description, La
     space = [axis for axis, kind in enumerate(kinds) if kind == SPACE][2 - rank :]
     channels = [axis for axis, kind in enumerate(kinds) if kind == CHANNEL]
     channel = max(channels, key=shape.__getitem__, default=None)
+    spare = [axis for axis, size in enumerate(shape) if axis not in space and size == count != 1]
+    if channel is None and kinds and len(spare) == 1:  # bands that were saved as pages
+        (channel,) = spare
+        warnings.warn(
+            f"{source} has no axis of channels, so its {count} cells along "
+            f"{description.names[channel]!r} are taken as the model's",
+            stacklevel=1,
+        )
+        named = list(description.dimensions)
+        named[channel] = Dimension("c", CHANNEL)
+        description = description._replace(dimensions=tuple(named))
     found = 1 if channel is None else shape[channel]
     if len(space) < rank - 2 or found != (count or found):
         raise ArgumentError(
@@ -198,7 +215,7 @@ def _guessed(shape: Shape, space: list[str], is_first: bool, count: int | None) 
 
 
 def _plan(
-    prober: Prober, number: int, y: Any, layout: Layout, description: Description
+    prober: Prober, number: int, y: Any, dtype: DType, layout: Layout, description: Description
 ) -> tuple[Level, Layout]:
     """An output's file has the input's axes, with the output's own channels."""
     dimensions = list(description.dimensions)
@@ -239,6 +256,6 @@ def _plan(
     marks = (math.nan,) if description.marks and is_float(y.dtype) else ()
     described = description.only_places(tuple(named[key] for key in keys))._replace(marks=marks)
     level = Level(
-        Spec(result.shape, y.dtype), tuple(chunks.get(i, 1) for i in range(len(keys))), described
+        Spec(result.shape, dtype), tuple(chunks.get(i, 1) for i in range(len(keys))), described
     )
     return level, result

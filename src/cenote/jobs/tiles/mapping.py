@@ -175,7 +175,9 @@ def _box(ndim: int, shares: dict[int, Share], part: Callable[[Share], slice]) ->
 
 
 def _read(stored: Parcel[Any], box: Box) -> Array:
-    return as_array(stored.open()[box], "array")
+    x = stored.open()[box]
+    is_masked = np.ma.isMaskedArray(x) and is_float(x.dtype)
+    return as_array(x.filled(np.nan) if is_masked else x, "array")
 
 
 def _run(parcel: Parcel[Model], pads: Shape, x: Array) -> Sequence[Array]:
