@@ -6,6 +6,7 @@ import netCDF4
 import ngff_zarr
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 import zarr
 
@@ -67,6 +68,51 @@ def test_levels_and_members_are_mixed_only_when_named(air):
     for options, shape in [("", (2, 2, 3, 10, 15)), ("--axes level", (2, 1, 3, 21, 31))]:
         pool(f"in.nc out.npy --avg --kernel 2 {options}")
         assert np.load("out.npy").shape == shape
+
+
+@pytest.mark.parametrize(
+    ("names", "y", "x"),
+    [
+        ("time lev j i", {}, {}),
+        ("ocean_time s_rho eta_rho xi_rho", {}, {}),
+        ("time depth a b", {"axis": "Y"}, {"units": "degrees_E"}),
+        ("time depth a b", {"units": "degrees_north"}, {"standard_name": "longitude"}),
+    ],
+)
+def test_an_oceans_depths_and_times_stay_apart(names, y, x):
+    dims = names.split()
+    coords = {
+        name: (name, np.arange(4), attrs) for name, attrs in zip(dims[2:], (y, x), strict=True)
+    }
+    coords |= {"true_lat": (dims[2:], noise((4, 4))), "run": (dims[0], ["ab", "cd"])}
+    data = xr.DataArray(noise((2, 2, 4, 4), "float32"), coords, dims)
+    data.to_netcdf("in.nc", format="NETCDF3_CLASSIC")
+    pool("in.nc out.npy --avg --kernel 2")
+    np.testing.assert_allclose(
+        np.load("out.npy"), data.variable.coarsen(dict.fromkeys(dims[2:], 2), "mean")
+    )
+
+
+def test_sizes_for_every_axis_pool_them_all(tmp_path, air):
+    air.to_netcdf("in.nc")
+    pool("in.nc out.npy --max --kernel 3,1,2")
+    np.testing.assert_array_equal(
+        np.load("out.npy"), air.coarsen(time=3, lon=2, boundary="trim").max()
+    )
+    assert "for ['lat', 'lon']" in refusal("in.nc out.npy --max --kernel 1,1,2,2", tmp_path)
+
+
+@pytest.mark.parametrize("order", ["band lat lon", "lon band lat"])
+@pytest.mark.parametrize("way", [1, -1], ids=["north up", "south up"])
+def test_an_even_grid_is_placed_in_a_tiff(air, way, order):
+    air = air.drop_vars("time").rename(time="band").drop_attrs()[:, ::way]
+    air.transpose(*order.split()).to_netcdf("in.nc")
+    assert not pool("in.nc out.tif --avg --kernel 3")
+    coarse = air.coarsen(lat=3, lon=3, boundary="trim").mean()
+    with tifffile.TiffFile("out.tif") as file:
+        np.testing.assert_allclose(file.pages[0].asarray(), coarse)
+        matrix = np.reshape(file.pages[0].tags[34264].value, (4, 4))
+    np.testing.assert_allclose((matrix @ [4.5, 2.5, 0, 1])[:2], [coarse.lon[4], coarse.lat[2]])
 
 
 def test_a_datasets_store_suggests_its_grid(tmp_path, air):

@@ -64,6 +64,44 @@ def test_an_ome_zarr_is_an_input(version):
     assert open_sizes("out.tif") == [2, 2, 4]
 
 
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_a_level_in_a_group_of_its_own_keeps_its_axes(version):
+    image = ngff_zarr.to_ngff_image(noise((4, 16, 16)), "cyx", {"y": 3.0, "x": 3.0})
+    ngff_zarr.to_ngff_zarr("in.ome.zarr", ngff_zarr.to_multiscales(image, [2]), version=version)
+    pool("in.ome.zarr/scale1/image out.ome.zarr --avg --kernel 2")
+    (level,) = levels_of("out.ome.zarr")
+    assert (level.data.shape, level.scale) == ((4, 4, 4), {"c": 1, "y": 12, "x": 12})
+
+
+@pytest.mark.parametrize("name", ["in.zarr", "in.zarr/0"])
+@pytest.mark.parametrize(
+    ("members", "shape"),
+    [({"version": "0.1"}, (2, 2, 1, 8, 8)), ({"version": "0.3", "axes": [*"cyx"]}, (2, 8, 8))],
+)
+def test_versions_before_scales_are_read(name, members, shape):
+    metadata = {"multiscales": [{"datasets": [{"path": "0"}], **members}]}
+    group = zarr.create_group("in.zarr", zarr_format=2, attributes=metadata)
+    group.create_array("0", data=(x := noise(shape)))
+    pool(f"{name} out.npy --avg --kernel 2 --keep-dtype")
+    assert_same(np.load("out.npy"), halved(x, (-2, -1)))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.parametrize("name", ["out.ome.zarr", "out.zarr"])
+def test_a_tiff_of_wide_labels_becomes_a_pyramid(name, dtype):
+    tifffile.imwrite("in.tif", x := noise((8, 8), dtype))
+    pool(f"in.tif {name} --max --levels 1")
+    assert_same(zarr.open_array(f"{name}/1")[...], x.reshape(4, 2, 4, 2).max((1, 3)))
+
+
+def test_labels_that_were_added_to_a_pyramid_are_not_replaced_with_it(tmp_path):
+    np.save("in.npy", noise((8, 8)))
+    pool(line := "in.npy out.ome.zarr --levels 1")
+    pool(line)
+    zarr.open_group("out.ome.zarr").create_group("labels")
+    assert "['labels'] besides its levels" in refusal(line, tmp_path)
+
+
 def open_sizes(name):
     with tifffile.TiffFile(name) as file:
         pixels = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"]

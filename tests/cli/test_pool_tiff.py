@@ -6,6 +6,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+import cenote
 from cenote.io.volumes import open_volume
 from tests.cli.pooling_files import assert_same, halved, noise, pool, refusal
 
@@ -179,13 +180,74 @@ def test_gdals_mark_is_not_data(dtype, mark, text):
     np.testing.assert_array_equal(np.load("out.npy"), [[mark, mark]])
 
 
-def test_gdals_separate_mask_is_pointed_out():
-    with tifffile.TiffWriter("in.tif") as file:
-        file.write(x := noise((8, 8)), metadata=None)
-        file.write(x > 9, metadata=None, subfiletype=4, photometric="mask")
-    notes = pool("in.tif out.tif --avg --kernel 2")
-    assert "a mask, which is not applied" in notes
-    assert "separate images" not in notes
+@pytest.mark.parametrize("place", ["in.tif", "in.tif.msk"])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_gdals_separate_mask_hides_cells(place, dtype):
+    x, shown = noise((40, 48, 3), dtype), noise((40, 48)) > 70
+    tifffile.imwrite("in.tif", x, metadata=None, photometric="rgb", tile=(16, 16))
+    kind = {"subfiletype": 4, "photometric": "mask", "append": True} if place == "in.tif" else {}
+    tifffile.imwrite(place, shown if kind else shown * np.uint8(255), metadata=None, **kind)
+    windows = np.ma.masked_array(x, np.dstack([~shown] * 3)).reshape(20, 2, 24, 2, 3)
+    if dtype == "uint8":
+        notes = pool("in.tif out.tif --max --kernel 2")
+        assert "a mask, which is not applied" in notes
+        assert "separate images" not in notes
+    assert not pool("in.tif out.tif --max --kernel 2" + " --nodata 255" * (dtype == "uint8"))
+    mark = 255 if dtype == "uint8" else np.nan
+    assert_same(tifffile.imread("out.tif"), windows.max((1, 3)).filled(mark))
+    assert not pool("in.tif out.tif --max --kernel 2 --nodata none")
+    assert_same(tifffile.imread("out.tif"), windows.data.max((1, 3)))
+
+
+def test_an_overview_of_any_size_is_no_separate_image():
+    tifffile.imwrite("in.tif", x := noise((64, 64)), metadata=None)
+    tifffile.imwrite("in.tif", x[::32, ::32], metadata=None, subfiletype=1, append=True)
+    assert not pool("in.tif out.tif --max --kernel 2")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("in.tfw", "world file"), ("in.tif.aux.xml", ".aux.xml file")]
+)
+def test_a_placement_beside_the_file_gets_a_note(name, words):
+    tifffile.imwrite("in.tif", noise((8, 8)))
+    Path(name).touch()
+    assert words in pool("in.tif out.tif --max --kernel 2")
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"imagej": True}], ids=str)
+def test_pages_that_were_saved_one_by_one_are_a_stack(options):
+    for page in (x := noise((6, 20, 30))):
+        tifffile.imwrite("in.tif", page, append="force", **options)
+    assert not pool("in.tif out.tif --avg --kernel 2")
+    assert_same(tifffile.imread("out.tif"), halved(x, (0, 1, 2)))
+
+
+@pytest.mark.parametrize("shape", [(20, 30), (2, 20, 30)])
+@pytest.mark.parametrize("is_ramp", [True, False])
+def test_imagejs_lookup_table_keeps_amounts_apart_from_labels(shape, is_ramp):
+    table = np.zeros((3, 256), "uint16")
+    table[1] = np.arange(256) * 257 if is_ramp else noise(256) * 500
+    tifffile.imwrite("in.tif", x := noise(shape, "uint8"), imagej=True, colormap=table)
+    assert not pool("in.tif out.tif --levels 1")
+    voted = cenote.mode_pool(x, 2, axes=(-2, -1), ties="first", device="reference")
+    with tifffile.TiffFile("out-1.tif") as file:
+        assert_same(file.asarray(), halved(x, (-2, -1)) if is_ramp else voted)
+        assert_same(file.pages[0].colormap, table)
+    if is_ramp:
+        pool("in.tif out.tif --avg --kernel 2")
+        assert_same(tifffile.imread("out.tif"), halved(x, (-2, -1)))
+
+
+def test_a_palette_that_gdal_left_marked_as_grey_is_kept():
+    table = noise((3, 256)) * 500
+    tifffile.imwrite("in.tif", x := noise((8, 8), "uint8") % 3, colormap=table, metadata=None)
+    with tifffile.TiffFile("in.tif", mode="r+") as file:
+        file.pages[0].tags["PhotometricInterpretation"].overwrite(1)
+    assert not pool("in.tif out.tif --levels 1")
+    with tifffile.TiffFile("out-1.tif") as file:
+        voted = cenote.mode_pool(x, 2, axes=(0, 1), ties="first", device="reference")
+        assert_same(file.asarray(), voted)
+        assert_same(file.pages[0].colormap, table)
 
 
 def test_separate_images_are_named_by_number():

@@ -7,12 +7,13 @@ from cenote.errors import ArgumentError
 
 SPACE, TIME, CHANNEL = "space", "time", "channel"
 TIFF, OME_ZARR = "TIFF", "OME-Zarr"
-PLACEMENTS = GEO_TAGS, COORDINATES = "GeoTIFF placement", "coordinates"
+PLACEMENTS = GEO_TAGS, COORDINATES, WORLD_FILE = "GeoTIFF placement", "coordinates", "world file"
 # An unnamed last axis no longer than this is a pixel's colours.
 MAX_SAMPLES = 4
 
 # OME-Zarr's names for units, and for those of length their size.
 METRES = {
+    "picometer": 1e-12,
     "angstrom": 1e-10,
     "nanometer": 1e-9,
     "micrometer": 1e-6,
@@ -23,7 +24,8 @@ METRES = {
     "kilometer": 1e3,
 }
 SYMBOLS = {
-    **dict(zip(METRES, ("Å", "nm", "µm", "mm", "cm", "in", "m", "km"), strict=True)),
+    **dict(zip(METRES, ("pm", "Å", "nm", "µm", "mm", "cm", "in", "m", "km"), strict=True)),
+    "nanosecond": "ns",
     "microsecond": "µs",
     "millisecond": "ms",
     "second": "s",
@@ -39,15 +41,20 @@ _SPELLINGS = {symbol.casefold(): unit for unit, symbol in SYMBOLS.items()} | {
     "metre": "meter",
 }
 _KINDS = {
-    **dict.fromkeys(("t", "time", "times", "valid_time", "frame"), TIME),
+    **dict.fromkeys(("t", "times", "frame"), TIME),
     **dict.fromkeys(("c", "s", "channel", "channels", "band", "bands", "rgb"), CHANNEL),
     **dict.fromkeys(("n", "batch", "sample"), "batch"),
 }
 # The names that mark an image's or a map's two axes, and which of them each is.
-PLANE = {
-    **dict.fromkeys(("y", "lat", "latitude", "rlat", "grid_latitude", "south_north"), 1),
-    **dict.fromkeys(("x", "lon", "longitude", "rlon", "grid_longitude", "west_east"), 2),
-}
+_PLANES = (
+    *(("y", "x"), ("lat", "lon"), ("latitude", "longitude"), ("northing", "easting")),
+    *(("rlat", "rlon"), ("grid_latitude", "grid_longitude"), ("nlat", "nlon"), ("yc", "xc")),
+    *(("south_north", "west_east"), ("south_north_stag", "west_east_stag")),  # WRF
+    *(("j", "i"), ("nj", "ni"), ("yh", "xh"), ("yq", "xq"), ("yt_ocean", "xt_ocean")),  # oceans
+    *((f"eta_{grid}", f"xi_{grid}") for grid in ("rho", "u", "v", "psi")),  # ROMS
+)
+PLANE = {name: side for pair in _PLANES for side, name in enumerate(pair, 1)}
+_DEPTHS = ("z", "Z", "k", "K")
 
 
 def unit_named(text: object) -> str | None:
@@ -60,7 +67,8 @@ def unit_named(text: object) -> str | None:
 
 
 def kind_named(name: object) -> str:
-    return _KINDS.get(str(name).casefold(), SPACE)
+    folded = str(name).casefold()
+    return TIME if TIME in folded.split("_") else _KINDS.get(folded, SPACE)
 
 
 class Dimension(NamedTuple):
@@ -76,6 +84,12 @@ class Dimension(NamedTuple):
     origin: float | None = None
     step: float = 1
     shift: float = 0
+    declared_side: int = 0
+
+    @property
+    def side(self) -> int:
+        """1 for a plane's y and 2 for its x, by what the file declares or by the name; else 0."""
+        return self.declared_side or PLANE.get(self.name.casefold(), 0)
 
     @property
     def scale(self) -> float:
@@ -91,9 +105,9 @@ class Dimension(NamedTuple):
 
 def usual_axes(dimensions: Sequence[Dimension]) -> list[int]:
     """Those of space. Beside a plane's two, only z: pressure levels or members are not to mix."""
-    names = {i: x.name.casefold() for i, x in enumerate(dimensions) if x.kind == SPACE}
-    has_plane = {*map(PLANE.get, names.values())} >= {1, 2}
-    return [i for i, name in names.items() if not has_plane or name in (*PLANE, "z")]
+    space = {i: x for i, x in enumerate(dimensions) if x.kind == SPACE}
+    has_plane = {x.side for x in space.values()} >= {1, 2}
+    return [i for i, x in space.items() if not has_plane or x.side or x.name in _DEPTHS]
 
 
 class Colours(NamedTuple):
@@ -101,6 +115,8 @@ class Colours(NamedTuple):
 
     profile: bytes | None = None
     palette: list[int] | None = None
+    is_ramp: bool = False
+    """Whether the palette shows amounts, as a microscope's lookup table does, and not labels."""
 
 
 class Description(NamedTuple):

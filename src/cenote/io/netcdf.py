@@ -12,6 +12,7 @@ from cenote.errors import FileError
 from cenote.io.description import (
     COORDINATES,
     SPACE,
+    TIFF,
     TIME,
     Description,
     Dimension,
@@ -20,11 +21,26 @@ from cenote.io.description import (
 )
 from cenote.io.extras import require
 from cenote.io.packing import MARK_KEYS, PACKING_KEYS, Packing, held_by
+from cenote.io.tiff import geo
+from cenote.io.tiff.metadata import Style
 from cenote.io.volume import Box, Volume, runs
 from cenote.spec import Array
 from cenote.support.locks import Lock
 
 SUFFIXES = (".nc", ".nc4", ".cdf")
+# How a coordinate declares that it is a map's y or x.
+_SIDES = {
+    text: side
+    for side, (axis, word, way) in enumerate(
+        [("Y", "latitude", "north"), ("X", "longitude", "east")], 1
+    )
+    for text in (
+        f"axis={axis}",
+        f"standard_name={word}",
+        f"standard_name=projection_{axis.lower()}_coordinate",
+        *(f"units=degree{s}_{end}" for s in ("", "s") for end in (way, way[0].upper())),
+    )
+}
 
 _library = Lock()  # NetCDF's C code takes one thread at a time
 
@@ -64,8 +80,10 @@ def _chosen(path: Path, file: Any, name: str | None) -> str:
     for group in groups:
         groups += group.groups.values()
         variables |= {f"{group.path}/{key}".lstrip("/"): x for key, x in group.variables.items()}
-    bounds = {vars(variable).get("bounds") for variable in variables.values()}
-    grids = [key for key, x in variables.items() if x.ndim > 1 and x.name not in bounds]
+    links = (vars(x).get(key, "") for x in variables.values() for key in ("bounds", "coordinates"))
+    auxiliary = " ".join(map(str, links)).split()
+    numbers = {key: x for key, x in variables.items() if getattr(x.dtype, "kind", "S") in "iuf"}
+    grids = [key for key, x in numbers.items() if x.ndim > 1 and x.name not in auxiliary]
     if name is None and len(grids) == 1:
         return grids[0]
     if name is not None and (key := name.replace(os.sep, "/").lstrip("/")) in variables:
@@ -110,8 +128,12 @@ def described(
     """`axes` gives each one's coordinates and their attributes. As in xarray, NaN is missing."""
     dimensions = tuple(_dimension(name, *(found or (None, {}))) for name, found in axes.items())
     others: dict[str, str | None] = {}
-    if any(found and x.origin is None for x, found in zip(dimensions, axes.values(), strict=True)):
-        others[COORDINATES] = None
+    native, placed = {}, sorted((x for x in dimensions if x.side), key=lambda x: x.side)
+    centres = [found[0] for x in placed if x.spacing and (found := axes[x.name])]
+    if len(centres) == 2 and [x.side for x in placed] == [1, 2]:
+        native[TIFF] = Style.of_map(geo.placing(*centres))
+    if unplaced := {x for x in dimensions if axes[x.name] and x.origin is None}:
+        others[COORDINATES] = TIFF if native and unplaced <= {*placed} else None
     if keys := [
         key for key in attributes if key not in (*MARK_KEYS, *PACKING_KEYS, "_ARRAY_DIMENSIONS")
     ]:
@@ -121,9 +143,10 @@ def described(
         packing = packing._replace(
             marks=held_by(packing.stored(volume.dtype), [*packing.marks, math.nan])
         )
-    is_whole = len(dimensions) == len(volume.shape)  # a name may be used twice
+    if len(dimensions) != len(volume.shape):  # a name may be used twice
+        return volume._replace(description=Description(others=others), packing=packing)
     return volume._replace(
-        description=Description(dimensions if is_whole else (), others=others), packing=packing
+        description=Description(dimensions, native=native, others=others), packing=packing
     )
 
 
@@ -131,7 +154,10 @@ def _dimension(name: str, values: Array | None, attributes: Mapping[str, Any]) -
     """Even steps are a spacing. Only rising ones in a known unit, or in none, have an origin."""
     units = str(attributes.get("units", ""))
     is_time = str(attributes.get("axis")) == "T" or " since " in units
-    dimension = Dimension(name, TIME if is_time else kind_named(name), unit_named(units))
+    declared = (f"{key}={attributes.get(key)}" for key in ("axis", "standard_name", "units"))
+    side = next((_SIDES[text] for text in declared if text in _SIDES), 0)
+    kind = TIME if is_time else kind_named(name)
+    dimension = Dimension(name, kind, unit_named(units), declared_side=side)
     if values is None or values.ndim != 1 or len(values) < 2 or values.dtype.kind not in "iuf":
         return dimension
     places = values.astype(np.float64)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cenote.errors import FileError
-from cenote.io.description import CHANNEL, OME_ZARR, PLANE, SPACE, TIME, Description, Dimension
+from cenote.io.description import CHANNEL, OME_ZARR, SPACE, TIME, Description, Dimension, kind_named
 from cenote.io.extras import require
 
 KEEPS = ("pixel size", "origin", "no-data mark", "channel names")
@@ -29,13 +29,15 @@ def metadata_of(group: Any) -> Mapping[str, Any]:
 
 def levels_of(metadata: Mapping[str, Any], name: str) -> dict[str, Description]:
     """Each level of the first image by its path, the finest first."""
+    given = metadata["multiscales"][0]
     try:
         with warnings.catch_warnings(action="ignore"):  # about what the specification only advises
-            image = _models().Multiscale.model_validate(metadata["multiscales"][0])
+            image = _models().Multiscale.model_validate(_upgraded(given))
     except ValueError as error:
+        finest = (given.get("datasets") or [{}])[0].get("path", "0")
         raise FileError(
-            f"{name} is not OME-Zarr 0.4 or 0.5 ({_first_problem(error)}); "
-            f"correct it, or name one array, as in {name}/0"
+            f"{name} is not OME-Zarr 0.1 to 0.5 ({_first_problem(error)}); "
+            f"correct it, or name one array, as in {name}/{finest}"
         ) from error
     native = {key: metadata[key] for key in ("omero", "image-label") if key in metadata}
     channels = native.get("omero", {}).get("channels", [])
@@ -63,11 +65,18 @@ def levels_of(metadata: Mapping[str, Any], name: str) -> dict[str, Description]:
     return levels
 
 
+def _upgraded(image: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Before 0.4 there were no scales, and axes were letters: until 0.3, always all five."""
+    if image.get("version") not in ("0.1", "0.2", "0.3"):
+        return image
+    axes = [{"name": name, "type": kind_named(name)} for name in image.get("axes", "tczyx")]
+    unscaled = {"coordinateTransformations": [{"type": "scale", "scale": [1] * len(axes)}]}
+    return {**image, "axes": axes, "datasets": [unscaled | x for x in image["datasets"]]}
+
+
 def axis_order(description: Description) -> list[int]:
     """The format has time first and space last, as z, y and x."""
-    keys = [
-        (_RANKS.get(x.kind, 1), PLANE.get(x.name.casefold(), 0)) for x in description.dimensions
-    ]
+    keys = [(_RANKS.get(x.kind, 1), x.side) for x in description.dimensions]
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
@@ -91,6 +100,11 @@ def attributes(
     """A group's, for arrays named 0, 1, ... `brightest` is each channel's range, for viewers."""
     order, native = axis_order(levels[0]), dict(levels[0].native.get(OME_ZARR, {}))
     ordered = [[level.dimensions[index] for index in order] for level in levels]
+    if sum(x.kind not in _RANKS for x in ordered[0]) > 1:
+        raise FileError(
+            f"OME-Zarr cannot hold the axes {levels[0].names}, as it has only one besides time "
+            "and space; use a plain .zarr"
+        )
     image = {
         "name": native.pop("name", None) or "image",
         "axes": [
@@ -116,11 +130,6 @@ def attributes(
             f"OME-Zarr cannot hold the axes {levels[0].names} ({_first_problem(error)}); "
             "use a plain .zarr"
         ) from error
-    if sum(x.kind not in _RANKS for x in ordered[0]) > 1:
-        raise FileError(
-            f"OME-Zarr cannot hold the axes {levels[0].names}, as it has only one besides time "
-            "and space; use a plain .zarr"
-        )
     if levels[0].is_labels:  # its source was a path from where it lay
         label = native.get("image-label", {})
         native["image-label"] = {key: value for key, value in label.items() if key != "source"}

@@ -49,17 +49,16 @@ def open_array(path: Path) -> Volume:
     if isinstance(node, zarr.Group):
         return _open_image(path, node)
     volume, place = _volume(node), Path(os.path.abspath(path))
-    group: Any = {}
-    if is_store(place.parent):
-        group = zarr.open_group(place.parent, mode="r", use_consolidated=False)
-        if "multiscales" in (metadata := ome.metadata_of(group)):
-            with contextlib.suppress(CenoteError, KeyError):  # it is still an array
-                return _as_level(node, ome.levels_of(metadata, str(place.parent))[place.name])
-            return volume
+    folders = list(itertools.takewhile(is_store, place.parents))
+    groups = [zarr.open_group(folder, mode="r", use_consolidated=False) for folder in folders]
+    for folder, group in zip(folders, groups, strict=True):  # a level may lie in a group of its own
+        with contextlib.suppress(CenoteError, KeyError):  # it is still an array
+            levels = ome.levels_of(ome.metadata_of(group), str(folder))
+            return _as_level(node, levels[place.relative_to(folder).as_posix()])
     names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
     axes: dict[str, Any] = dict.fromkeys(names if names and all(names) else ())
-    for name in axes:
-        if isinstance(values := group.get(name), zarr.Array) and values.ndim == 1:
+    for name in axes if groups else ():
+        if isinstance(values := groups[0].get(name), zarr.Array) and values.ndim == 1:
             axes[name] = values[...], dict(values.attrs)
     return netcdf.described(volume, axes, dict(node.attrs) | attributes_of(node))
 
@@ -148,6 +147,7 @@ def _create(place: Path, level: Level, **options: Any) -> Any:
         mark = description.marks[0]
         options["attributes"] = {"_FillValue": mark if math.isfinite(mark) else str(mark)}
         options["fill_value"] = mark
+    dtype = np.dtype(dtype.str)  # Zarr knows only one of NumPy's two types for 64-bit integers
     return _zarr().create_array(place, shape=shape, dtype=dtype, chunks=chunks, **options)
 
 
@@ -223,12 +223,15 @@ def _swap(draft: Path, final: Path) -> None:
 def _require_replaceable(path: Path) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
-    zarr = _zarr()
+    zarr, node = _zarr(), None
     with contextlib.suppress(ValueError, TypeError, LookupError):
         node = zarr.open(path, mode="r") if is_store(path) else None
-        if isinstance(node, zarr.Array) or (node is not None and _PYRAMID in node.attrs):
+    if isinstance(node, zarr.Array):
+        return
+    held = "something other than a Zarr array or a pyramid from cenote"
+    if node is not None and _PYRAMID in node.attrs:  # a viewer may have saved labels into it
+        added = sorted(x.name for x in path.iterdir() if x.is_dir() and not x.name.isdecimal())
+        if not added:
             return
-    raise FileError(
-        f"{path} holds something other than a Zarr array or a pyramid from cenote; "
-        "remove it yourself, or choose another name"
-    )
+        held = f"{added} besides its levels"
+    raise FileError(f"{path} holds {held}; remove it yourself, or choose another name")

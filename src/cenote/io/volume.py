@@ -35,6 +35,8 @@ class Volume(NamedTuple):
     """What `read` has still to undo. `volumes.open_volume` leaves nothing."""
     is_encoded: bool = False
     """Whether reading any of a chunk takes decoding all of it."""
+    mask: "Volume | None" = None
+    """Over the axes y and x, 0 where cells are not data. `volumes.open_volume` leaves none."""
 
     def transposed(self, order: Sequence[int]) -> "Volume":
         """Axis `i` of the result is axis `order[i]` of this one."""

@@ -1,7 +1,9 @@
 """Opening an array in a file of any format that cenote reads."""
 
 import contextlib
+import math
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ import numpy as np
 
 from cenote.errors import ArgumentError, CenoteError, FileError
 from cenote.io import netcdf, pixels, stores
-from cenote.io.description import Description
+from cenote.io.description import WORLD_FILE, Description
 from cenote.io.images import HEIF_SUFFIXES
 from cenote.io.packing import Packing, held_by, with_nodata
 from cenote.io.volume import Box, Volume, in_memory, mapped
@@ -72,14 +74,51 @@ def open_volume(source: Path, as_labels: bool = False, nodata: Any = None) -> Vo
         packing = packing._replace(marks=())
     elif nodata is not None:
         packing = with_nodata(packing, nodata, dtype, "--nodata ")
+    if stored.mask is not None and nodata != "none":
+        packing = packing._replace(marks=packing.marks or held_by(dtype, [math.nan]))
+        stored = _masked(path, stored, stored.mask, packing.marks)
 
     def read(box: Box) -> Array:
         with _reading(path):
             return np.asarray(packing.unpack(stored.read(box)))
 
-    description = stored.description._replace(marks=packing.unpacked_marks)
+    others = {**stored.description.others, **_beside(path)}
+    description = stored.description._replace(marks=packing.unpacked_marks, others=others)
     dtype = packing.unpack(np.empty(0, dtype)).dtype
-    return stored._replace(dtype=dtype, read=read, description=description, packing=Packing())
+    return stored._replace(
+        dtype=dtype, read=read, description=description, packing=Packing(), mask=None
+    )
+
+
+def _masked(path: Path, stored: Volume, mask: Volume, marks: tuple[float, ...]) -> Volume:
+    """Hidden cells take the first mark. Any integer may be data, so none is chosen here."""
+    if not marks:
+        warnings.warn(
+            f"{path} has a mask, which is not applied, so the cells that it hides count as data; "
+            "to leave them out, pool with --nodata and a value that the data does not use",
+            stacklevel=1,
+        )
+        return stored
+    plane = [stored.description.names.index(name) for name in "yx"]
+    across = [axis for axis in range(len(stored.shape)) if axis not in plane]
+
+    def read(box: Box) -> Array:
+        shown = np.expand_dims(mask.read(tuple(box[axis] for axis in plane)), across)
+        return np.where(shown, stored.read(box), stored.dtype.type(marks[0]))
+
+    return stored._replace(read=read)
+
+
+def _beside(path: Path) -> dict[str, None]:
+    """In words, the files in which maps keep what the format does not. None of them is read."""
+    suffix = path.suffix
+    worlds = (f"{suffix}w", f"{suffix[:2]}{suffix[-1:]}w", ".wld") if suffix else ()
+    names = {WORLD_FILE: [path.stem + x for x in worlds], ".aux.xml file": [f"{path.name}.aux.xml"]}
+    return {
+        words: None
+        for words, each in names.items()
+        if any(os.path.isfile(path.parent / name) for name in each)
+    }
 
 
 def _open(path: Path, member: str | None, as_labels: bool) -> Volume:

@@ -42,8 +42,7 @@ class Pooling(NamedTuple):
 
     def op(self, shape: Shape, description: Description) -> Pool:
         """Where names choose the axes, one that is too short for the window is left as it is."""
-        named = description.dimensions
-        axes = self.axes or (usual_axes(named) if named else [*range(len(shape))])
+        axes = self.axes or self._usual_axes(len(shape), description)
         axes = numbered("--axes", entries(axes) or [axes], description.names)
         axes, sizes = pooled_axes("pool", shape, "channels_last", axes), list(shape)
         if self.axes is None and description.dimensions and self.padding in (0, "valid"):
@@ -64,6 +63,21 @@ class Pooling(NamedTuple):
             return ModePool(window, axes, self.skip_nan, self.ties, self.ignore)
         return (MaxPool if self.reduction == "max" else MinPool)(window, axes, self.skip_nan)
 
+    def _usual_axes(self, rank: int, description: Description) -> list[int]:
+        """Sizes for every axis of the array ask for them all, whatever their names."""
+        options = {"--kernel": self.kernel, "--stride": self.stride, "--padding": self.padding}
+        counts = {option: len(x) for option, x in options.items() if isinstance(x, tuple)}
+        if not description.dimensions or rank in counts.values():
+            return [*range(rank)]
+        axes = usual_axes(description.dimensions)
+        for option, count in counts.items():
+            if count != len(axes):
+                raise ArgumentError(
+                    f"{option} has {count} sizes for {[description.names[i] for i in axes]}; give "
+                    f"one or {len(axes)}, or choose among {description.names} with --axes"
+                )
+        return axes
+
 
 class FilePooling:
     """Checks all that it can and plans every level, before anything is written."""
@@ -77,7 +91,8 @@ class FilePooling:
             raise ArgumentError(f"{source} holds {spec}, which has nothing to pool; check the file")
         description = self._target.named(self._source.description, spec.shape)
         if pooling.reduction is None:
-            is_labels = description.is_labels or description.colours.palette
+            colours = description.colours
+            is_labels = description.is_labels or (colours.palette and not colours.is_ramp)
             pooling = pooling._replace(reduction="mode" if is_labels else "avg")
         if pooling.reduction == "mode":
             _refuse_colours(source, self._target, description, spec.shape)

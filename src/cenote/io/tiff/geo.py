@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cenote.io.description import Dimension
+from cenote.spec import Array
 
 SCALE, TIEPOINTS, MATRIX, KEYS, GDAL_METADATA = 33550, 33922, 34264, 34735, 42112
 # The types of these, and of the keys' numbers and text.
@@ -15,6 +16,15 @@ TYPES |= {GDAL_METADATA: "s"}
 
 _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
 _STATISTIC = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
+
+
+def placing(y: Array, x: Array) -> dict[int, Any]:
+    """The tags for cells whose centres are evenly spaced. They name no coordinate system."""
+    matrix = np.diag([1.0, 1.0, 0.0, 1.0])
+    for row, centres in enumerate((x, y)):
+        step = (float(centres[-1]) - float(centres[0])) / (len(centres) - 1)
+        matrix[row, row], matrix[row, 3] = step, float(centres[0]) - step / 2
+    return {MATRIX: matrix.ravel().tolist()}
 
 
 def resampled(tags: Mapping[int, Any], y: Dimension, x: Dimension) -> dict[int, Any]:

@@ -32,6 +32,8 @@ _OME_OTHERS = {"AcquisitionDate", "Description", "Experimenter", "Instrument", "
 _OME_OTHERS |= {"ROI", "StageLabel", "StructuredAnnotations"}
 _TEXT_TAGS = ("ImageDescription", "Artist", "Copyright", "DateTime", "Make", "Model")
 _RATIONAL_POLYNOMIALS = 50844
+# Of 65,535. A table for labels jumps by more between most of its neighbouring colours.
+_MAX_RAMP_STEP = 1 << 13
 
 
 class Style(NamedTuple):
@@ -47,9 +49,13 @@ class Style(NamedTuple):
     geo_tags: Mapping[int, Any]
     imagej: Mapping[str, Any]
 
+    @classmethod
+    def of_map(cls, geo_tags: Mapping[int, Any], dialect: str = "plain") -> "Style":
+        return cls(dialect, "", GREY, (), 0, None, geo_tags, {})
+
     def only_places(self) -> "Style":
         tags = {code: value for code, value in self.geo_tags.items() if code != geo.GDAL_METADATA}
-        return Style(self.dialect, "", GREY, (), 0, None, tags, {})
+        return Style.of_map(tags, self.dialect)
 
 
 def describe(file: Any, series: Any, number: int) -> tuple[Description, Packing]:
@@ -83,27 +89,37 @@ def describe(file: Any, series: Any, number: int) -> tuple[Description, Packing]
         name += str(index) * (axes.count(letter) > 1)
         spacing, unit = sizes.get(letter, (None, None))
         dimensions.append(Dimension(name, _KINDS.get(letter, "other"), unit, spacing))
+    photometric = RGB if page.photometric == YCBCR else int(page.photometric)
+    has_table = np.ndim(page.colormap) == 2
+    if has_table and photometric == GREY and not imagej:
+        photometric = PALETTE  # GDAL leaves it grey where the table came after the pixels
     style = Style(
         series.kind if series.kind in ("ome", "imagej") else "plain",
         axes,
-        RGB if page.photometric == YCBCR else int(page.photometric),
+        photometric,
         tuple(map(int, page.extrasamples)),
         page.samplesperpixel,
         page.colormap,
         geo_tags,
         {key: imagej[key] for key in _IMAGEJ_DISPLAY if key in imagej},
     )
-    has_palette = page.photometric == PALETTE and np.ndim(page.colormap) == 2
+    has_palette = photometric == PALETTE and has_table
     palette = (page.colormap.T[:256] >> 8).ravel().tolist() if has_palette else None
+    is_ramp = bool(imagej and has_palette) and _is_smooth(page.colormap)
     channels = series.shape[axes.index("C")] if "C" in axes else 1
     description = Description(
         tuple(dimensions),
-        colours=Colours(page.iccprofile, palette),
+        colours=Colours(page.iccprofile, palette, is_ramp),
         channel_names=names if len(names) == channels and "S" not in axes else (),
         native={TIFF: style},
         others=others,
     )
     return description, Packing(_marks(tags.get(NO_DATA), series.dtype))
+
+
+def _is_smooth(colormap: Any) -> bool:
+    """The ends are left out: some tables give them colours that warn of clipping."""
+    return bool(np.abs(np.diff(colormap[:, 1:-1].astype(int))).max(initial=0) <= _MAX_RAMP_STEP)
 
 
 def _letters(series: Any) -> str:

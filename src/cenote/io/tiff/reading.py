@@ -35,42 +35,63 @@ def open_series(path: Path, member: str | None, as_labels: bool) -> Volume:
     """The file's first image, or the one that `member` numbers."""
     with _faults() as faults, tifffile.TiffFile(path) as file:
         len(file.pages)  # follows the chain of pages to its end
-        count, masks = len(file.series), sum(x.keyframe.is_mask for x in file.series[1:])
-        number = int(member) if member and member.isdecimal() else 0
+        found = file.series if member is not None else _stacked(file.series)
+        count, number = len(found), int(member) if member and member.isdecimal() else 0
         if faults or not count:
             raise ValueError(next(iter(faults), "it has no image"))
         if member is not None and (not member.isdecimal() or number >= count):
             raise FileError(f"{path} has no image {member!r}; number one from 0 to {count - 1}")
-        series = file.series[number]
+        series = found[number]
         description, packing = metadata.describe(file, series, number)
         page, volume = series.keyframe, _lazy(series)
+        volume = volume._replace(description=description, packing=packing)
+        rest = [x for x in found[1:] if member is None and not x.keyframe.is_reduced]
+        mask = _mask(path, series, [x for x in rest if x.keyframe.is_mask])
         if faults:
             raise ValueError(faults[0])
         lacks_codec = not _has_codecs(page)
-        if len(file.pages) == count == 1 and (lacks_codec or _is_picture(page, as_labels)):
+        as_numbers = as_labels or description.colours.is_ramp
+        if len(file.pages) == count == 1 and (lacks_codec or _is_picture(page, as_numbers)):
             with contextlib.suppress(FileError):  # Pillow lacks its type of pixel
-                return _picture(
-                    path, page, as_labels, volume._replace(description=description, packing=packing)
-                )
+                return _picture(path, page, as_numbers, volume)._replace(mask=mask)
         if lacks_codec:
             raise UnsupportedError(
                 f"{path} has {page.bitspersample}-bit samples and the compression "
                 f"{getattr(page.compression, 'name', page.compression)}, which needs "
                 "imagecodecs; install it with: pip install 'cenote[volumes]'"
             )
-    if masks and member is None:
+    if others := sum(not x.keyframe.is_mask for x in rest):
         warnings.warn(
-            f"{path} has a mask, which is not applied, so the cells that it hides count as data; "
-            "to leave them out, pool with their value as --nodata",
-            stacklevel=1,
-        )
-    if count - masks > 1 and member is None:
-        warnings.warn(
-            f"{path} holds {count} separate images, and the first is read; "
+            f"{path} holds {others + 1} separate images, and the first is read; "
             f"name another as {path}:1",
             stacklevel=1,
         )
-    return volume._replace(description=description, packing=packing)
+    return volume._replace(mask=mask)
+
+
+def _stacked(found: list[Any]) -> list[Any]:
+    """tifffile makes a series of each page that was saved by itself. Pages alike are a stack."""
+    pages = [x.keyframe for x in found if x.kind == "shaped" and x.shape == x.keyframe.shape]
+    if not 1 < len(found) == len(pages) or len({page.hash for page in pages}) > 1:
+        return found
+    first = found[0]
+    shape, axes = (len(pages), *first.shape), f"I{first.axes}"
+    return [tifffile.TiffPageSeries(pages, shape, first.dtype, axes, kind=first.kind)]
+
+
+def _mask(path: Path, series: Any, inner: list[Any]) -> Volume | None:
+    """GDAL's mask of all the bands, from the file or from the one beside it."""
+    mask = _lazy(inner[0]) if inner else None
+    if mask is None and (beside := path.with_name(f"{path.name}.msk")).is_file():
+        mask = open_series(beside, "0", as_labels=True)
+    plane = series.keyframe.imagelength, series.keyframe.imagewidth
+    if mask is not None and mask.shape != plane:
+        warnings.warn(
+            f"{path} has a mask of shape {mask.shape}, not {plane}, so it is not applied",
+            stacklevel=1,
+        )
+        return None
+    return mask
 
 
 @contextlib.contextmanager
@@ -79,7 +100,7 @@ def _faults() -> Iterator[list[str]]:
 
     def record(entry: logging.LogRecord) -> bool:
         if _SERIOUS.search(message := re.sub(r"^<tifffile[^>]*> ", "", entry.getMessage())):
-            faults.append(message)
+            faults.append(message.removesuffix(". Missing data are zeroed"))  # here they are not
         return False
 
     logger = logging.getLogger("tifffile")

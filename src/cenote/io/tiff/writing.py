@@ -35,30 +35,47 @@ def creating(draft: Path, name: Path, spec: Spec, description: Description) -> I
     """`draft` will become `name`."""
     if spec.dtype.kind not in "biuf" or len(description.dimensions) < 2:
         raise FileError(f"cannot write {name}: TIFF cannot hold {spec}; use .npy or .zarr")
-    options = _options(name, spec, description)
+    order, spec, description = _upright(spec, description)
+    options, back = _options(name, spec, description), np.argsort(order).tolist()
 
     def write(**pixels: Any) -> Any:
         try:
             return tifffile.imwrite(draft, **pixels, **options)
         except (ValueError, tifffile.OmeXmlError) as error:
             raise FileError(
-                f"cannot write {name}: TIFF cannot hold {spec} with axes "
+                f"cannot write {name}: {'OME-' * options['ome']}TIFF cannot hold {spec} with axes "
                 f"{options['metadata']['axes']} ({error}); use .npy or .zarr"
             ) from error
 
     if spec.dtype.kind == "b":  # eight to a byte, so they cannot be mapped
-        yield in_memory(values := np.empty(*spec))
+        yield in_memory(values := np.empty(*spec)).transposed(back)
         write(data=values)
         return
     offset, size = write(shape=spec.shape, dtype=spec.dtype, returnoffset=True)
     reserve(draft, offset, size)
-    yield mapped(draft, offset, spec)
+    yield mapped(draft, offset, spec).transposed(back)
+
+
+def _upright(spec: Spec, description: Description) -> tuple[list[int], Spec, Description]:
+    """Pages come first, then y and x, then a pixel's samples. A TIFF's own order stays."""
+    style, dimensions = description.native.get(TIFF), description.dimensions
+    ranks = [x.side for x in dimensions]
+    if (style and style.axes) or sorted(filter(None, ranks)) != [1, 2]:
+        return [*range(spec.ndim)], spec, description
+    if dimensions[-1].kind == CHANNEL:
+        ranks[-1] = 3
+    order = sorted(range(spec.ndim), key=ranks.__getitem__)
+    shape, dimensions = tuple(spec.shape[i] for i in order), tuple(dimensions[i] for i in order)
+    return order, spec._replace(shape=shape), description._replace(dimensions=dimensions)
 
 
 def keeps(name: Path, spec: Spec, description: Description) -> list[str]:
     """Of `description.contents()`, what the file will hold."""
+    _, spec, description = _upright(spec, description)
     dialect = _dialect(name, spec, description)
     kept = ["no-data mark", "colour profile", "palette", *["channel names"] * (dialect == "ome")]
+    style, pages = description.native.get(TIFF), [x for x in description.dimensions if not x.side]
+    kept += ["origin"] * bool(style and style.geo_tags and not any(x.origin for x in pages))
     return (
         kept
         if dialect == "plain" and _has_page_spacing(spec, description)
@@ -117,7 +134,7 @@ def _options(name: Path, spec: Spec, description: Description) -> dict[str, Any]
         "bigtiff": spec.nbytes >= _MAX_CLASSIC_BYTES,
         "imagej": dialect == "imagej",
         "ome": dialect == "ome",
-        **_colour_options(spec, axes, description),
+        **_colour_options(spec, axes, description, dialect == "imagej"),
     }
     if dialect == "imagej":
         assert style is not None
@@ -129,17 +146,21 @@ def _options(name: Path, spec: Spec, description: Description) -> dict[str, Any]
     return options
 
 
-def _colour_options(spec: Spec, axes: str, description: Description) -> dict[str, Any]:
+def _colour_options(
+    spec: Spec, axes: str, description: Description, is_imagej: bool
+) -> dict[str, Any]:
     style: Style | None = description.native.get(TIFF)
     samples = spec.shape[axes.index("S")] if "S" in axes else 1
     palette, profile = description.colours.palette, description.colours.profile
-    has_alpha = samples in (2, 4) and spec.dtype.name in ("uint8", "uint16")
+    is_map = bool(style and style.geo_tags)  # whose fourth band is seldom alpha
+    has_alpha = not is_map and samples in (2, 4) and spec.dtype.name in ("uint8", "uint16")
     colours = 3 if samples - has_alpha == 3 else 1
     options: dict[str, Any] = {"photometric": RGB if colours == 3 else GREY}
     options["extrasamples"] = [_ALPHA] if has_alpha else [0] * (samples - colours)
     if style and style.samples == samples:
         options = {"photometric": style.photometric, "extrasamples": style.extra_samples}
-        options["colormap"] = style.colormap if spec.dtype.kind == "u" else None
+        has_table = style.photometric == PALETTE or is_imagej  # which colours grey pages too
+        options["colormap"] = style.colormap if has_table and spec.dtype.kind == "u" else None
     elif style and style.samples and style.photometric == GREY:
         options = {"photometric": GREY, "extrasamples": [0] * (samples - 1)}
     elif palette and spec.dtype == np.uint8:
