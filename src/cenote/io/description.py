@@ -48,6 +48,7 @@ _KINDS = {
 # The names that mark an image's or a map's two axes, and which of them each is.
 _PLANES = (
     *(("y", "x"), ("lat", "lon"), ("latitude", "longitude"), ("northing", "easting")),
+    *(("row", "col"), ("row", "column"), ("rows", "cols"), ("rows", "columns")),
     *(("rlat", "rlon"), ("grid_latitude", "grid_longitude"), ("nlat", "nlon"), ("yc", "xc")),
     *(("south_north", "west_east"), ("south_north_stag", "west_east_stag")),  # WRF
     *(("j", "i"), ("nj", "ni"), ("yh", "xh"), ("yq", "xq"), ("yt_ocean", "xt_ocean")),  # oceans

@@ -77,3 +77,9 @@ def test_labels_have_no_mean(air):
     air = air.assign_coords(lon=list("abcdefghijklmn"))
     with pytest.warns(UserWarning, match="'lon' has no mean"):
         assert "lon" not in cenote.max_pool(air, 2, axes="lon").coords
+
+
+@pytest.mark.parametrize("plane", [("row", "col"), ("Rows", "Columns")])
+def test_rows_and_columns_are_a_plane(plane):
+    stack = xr.DataArray(np.ones((4, 8, 6)), dims=("time", *plane))
+    assert cenote.avg_pool(stack, 2).shape == (4, 4, 3)
