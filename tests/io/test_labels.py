@@ -53,11 +53,36 @@ def test_labels_read_the_same_however_they_were_saved(tmp_path, text):
         "```csv\n2.0,reptile\n0.0,bird\n1.0,fish\n```",
         '{"reptile": "2", "bird": "0", "fish": "1"}',
         "name;id\nreptile;2\nbird;0\nfish;1",
+        "2,reptile,40\n0,bird,7\n1,fish,12",
+        "2, reptile, 0.4, #00ff00\n0, bird, 0.1, #ff0000\n1, fish, 0.5, #0000ff",
+        "2,reptile,cold\n0,bird,\n1,fish",
+        "reptile\t40\t2\nbird\t7\t0\nfish\t12\t1",
+        'Zoo\nindex,mid,display_name\n2,/m/a,reptile\n0,/m/b,"bird"\n1,/m/c,fish',
+        ",class_id,Class Name\n0,2,reptile\n1,0,bird\n2,1,fish",
+        "label;class;photos\n2;reptile;1\n0;bird;2\n1;fish;0",
+        "name,r,g,b\nbird,64,128,64\nfish,0,0,0\nreptile,192,0,128",
+        "wnid,name\nn03,bird\nn01,fish\nn02,reptile",
     ],
 )
 def test_numbered_rows_give_the_order(tmp_path, text):
     (tmp_path / "labels").write_text(text)
     assert read_labels(tmp_path / "labels") == ["bird", "fish", "reptile"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,goldfish, Carassius auratus\n0,tench, Tinca tinca",
+        '1,"goldfish, Carassius auratus",7\n0,"tench, Tinca tinca",9',
+        "1\tgoldfish, Carassius auratus\t7\n0\ttench, Tinca tinca\t9",
+    ],
+)
+def test_a_comma_in_a_name_starts_no_column(text):
+    assert labels.parse_labels(text) == ["tench, Tinca tinca", "goldfish, Carassius auratus"]
+
+
+def test_rows_with_more_or_fewer_synonyms_are_no_table():
+    assert labels.parse_labels("1, cock\n0, tench, Tinca tinca") == ["tench, Tinca tinca", "cock"]
 
 
 def test_folders_named_by_numbers_keep_torchvisions_order():
@@ -72,6 +97,8 @@ def test_folders_named_by_numbers_keep_torchvisions_order():
         ["0 stars", "1 star", "2 stars"],
         ["1 euro", "2 euros"],
         ["1,000", "2,000"],
+        ["1,000,000", "2,000,000"],
+        ["label, tag", "cat", "dog", "ant, emmet"],
         ["0-9", "1-5"],
         ["none", "0 cat", "1 dog"],
         ["n01440764 tench, Tinca tinca", "n01443537 goldfish"],
@@ -109,6 +136,8 @@ def test_an_old_windows_file_is_read_with_a_warning(tmp_path):
         (b"2 cat\n1 dog", "no row 0"),
         (b"0,cat\nn/a,dog\n2,ant", "'n/a,dog' among them"),
         (b"0,cat\n0,dog", "no row 1"),
+        (b"1,cat,7\n2,dog,9", "no row 0"),
+        (b"0,n01,cat\n1,n02,dog", "several columns of text, as in '0,n01,cat'"),
         (b"cat\n" * 100, "larger than"),
     ],
 )

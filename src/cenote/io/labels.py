@@ -2,6 +2,8 @@
 
 import ast
 import contextlib
+import csv
+import itertools
 import json
 import math
 import os
@@ -27,6 +29,9 @@ _ROWS = (
     re.compile(rf"(?P<name>.*?\S){_MARK}{_NUMBER}"),
 )
 _MAX_HEADINGS = 3
+# The headers of a table's two columns that matter, the surest first.
+_NUMBER_HEADERS = ("(class|label)?(id|idx|index|no|number)", "class|label|target")
+_NAME_HEADERS = ("(class|label|display)?names?", "labels?|class(es)?", "category(name)?")
 # Where a JSON object keeps them: Hugging Face's config.json, and torchvision's ImageFolder.
 _MEMBERS = ("id2label", "idx_to_class", "label2id", "class_to_idx")
 # Python's parser needs many times the memory of its text.
@@ -74,7 +79,7 @@ def parse_labels(text: str) -> list[str]:
     names = _from_json(text)
     if names is None:
         lines = [line for line in map(str.strip, re.split(r"[\r\n]+", text)) if _unquoted(line)]
-        names = _from_rows(lines) or list(map(_unquoted, lines))
+        names = _from_columns(lines) or _from_rows(lines) or list(map(_unquoted, lines))
     return [unicodedata.normalize("NFC", name.strip()) for name in names]
 
 
@@ -89,6 +94,90 @@ def _in_order(pairs: list[tuple[int, str]]) -> list[str] | None:
     names = dict(pairs)
     whole = pairs and names.keys() == set(range(len(pairs)))
     return [names[number] for number in range(len(pairs))] if whole else None
+
+
+def _from_columns(lines: list[str]) -> list[str] | None:
+    """The names of a table that has columns to spare, such as counts or colours."""
+    for mark in _SURE_MARKS:
+        if 2 * sum(mark in line for line in lines) <= len(lines):
+            continue
+        header, rows = _table(_cells(lines, mark))
+        columns = list(itertools.zip_longest(*rows, fillvalue=""))
+        if len(rows) < 2 or len(columns) < (2 if header else 3):
+            continue
+        if not header and "" in columns[-1] and lines[-1].partition(mark)[2].startswith(" "):
+            continue  # "0, tench, Tinca tinca" and "1, cock"
+        numeric = [i for i, column in enumerate(columns) if all(map(_is_number, column))]
+        keys = [i for i in _headed(header, _NUMBER_HEADERS) if i < len(columns)]
+        keys = [i for i in keys if any(map(_is_number, columns[i]))]
+        keys += [i for i in numeric if i == 0 or _counts(columns[i])]
+        texts = [i for i, column in enumerate(columns) if all(map(_is_text, column))]
+        named = [i for i in _headed(header, _NAME_HEADERS) if i < len(columns) and [i] != keys[:1]]
+        if not named and not (keys and texts):
+            continue
+        if not named and texts[1:]:
+            raise FileError(
+                f"the labels have several columns of text, as in {mark.join(rows[0])!r}; "
+                "head the one to use with 'name' in a first row, or remove the others"
+            )
+        names = columns[(named or texts)[0]]
+        if not keys:
+            return list(names)
+        numbers = [int(float(cell)) if _is_number(cell) else -1 for cell in columns[keys[0]]]
+        if ordered := _in_order(list(zip(numbers, names, strict=True))):
+            return ordered
+        raise _misnumbered(f"no row {min(set(range(len(numbers))) - set(numbers))}")
+    return None
+
+
+def _cells(lines: list[str], mark: str) -> list[list[str]]:
+    def cells(line: str) -> list[str]:
+        # In "0,tench, Tinca tinca", the comma with a space after it is part of the name.
+        if mark != "\t" and re.match(rf"[^{mark}]*[{mark}]\S", line):
+            line = line.replace(f"{mark} ", "\1")
+        row = next(csv.reader([line.rstrip(mark)], delimiter=mark, skipinitialspace=True))
+        return [cell.replace("\1", f"{mark} ").strip() for cell in row]
+
+    try:
+        return [row for row in map(cells, lines) if any(row)]
+    except csv.Error:  # a line too long to be a table's
+        return []
+
+
+def _table(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """The header, if one says where the names are, and the rows below any headings."""
+    for top, row in enumerate(rows[: _MAX_HEADINGS + 1]):
+        if any(map(_is_number, row)):
+            return [], rows[top:]
+        if row[1:] and _headed(row, _NAME_HEADERS):
+            return row, rows[top + 1 :]
+    return [], []
+
+
+def _headed(header: list[str], patterns: tuple[str, ...]) -> list[int]:
+    words = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
+    return [i for known in patterns for i, word in enumerate(words) if re.fullmatch(known, word)]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"\d{1,9}(\.0+)?", cell))
+
+
+def _is_text(cell: str) -> bool:
+    return any(map(str.isalpha, cell)) and not re.fullmatch(r"#[0-9a-fA-F]{6}", cell)
+
+
+def _counts(column: tuple[str, ...]) -> bool:
+    """Whether these are the numbers from 0 or 1, in any order."""
+    numbers = sorted(int(float(cell)) for cell in column)
+    return numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+
+
+def _misnumbered(problem: str) -> FileError:
+    return FileError(
+        f"the labels are numbered rows with {problem}; "
+        "number the classes from 0, each once, or leave the numbers out"
+    )
 
 
 def _from_rows(lines: list[str]) -> list[str] | None:
@@ -117,10 +206,7 @@ def _from_rows(lines: list[str]) -> list[str] | None:
             gap = min(set(range(len(pairs) + 1)) - {number for number, _ in pairs})
             problem = f"{lines[strays[0]]!r} among them" if strays else f"no row {gap}"
     if problem:
-        raise FileError(
-            f"the labels are numbered rows with {problem}; "
-            "number the classes from 0, each once, or leave the numbers out"
-        )
+        raise _misnumbered(problem)
     return None
 
 
