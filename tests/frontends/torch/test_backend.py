@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import cenote
 from cenote.frontends.torch import part
@@ -230,3 +231,37 @@ def test_the_backward_pass_repeats_no_step_that_it_would_have_to_store(runs):
 def test_options_are_refused():
     with pytest.raises(cenote.ArgumentError, match="takes no mode"):
         compile_graph(None, [], mode="max-autotune")
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (1, 0, 2, 3), (0, 3, 1, 2)])
+def test_a_seed_gives_eagers_dropout_mask_in_any_layout(order):
+    x, results = torch.randn(3, 4, 5, 6).permute(order), []
+    for dropout in (compiled(lambda x: F.dropout(x + 1)), lambda x: F.dropout(x + 1)):
+        torch.manual_seed(1)
+        results.append(dropout(x))
+    close(*results)
+    assert results[0].stride() == results[1].stride()
+
+
+@pytest.mark.parametrize("dropout", [nn.Dropout, nn.Dropout2d])
+def test_a_checkpointed_block_draws_the_same_mask_again(dropout):
+    block, results = nn.Sequential(nn.Conv2d(3, 8, 3), dropout(), nn.Tanh()), []
+
+    def forward(x):
+        return checkpoint(block, x, use_reentrant=False)
+
+    x = torch.randn(2, 3, 6, 6)
+    for function in (compiled(forward), forward):
+        torch.manual_seed(1)
+        results.append(torch.autograd.grad(function(x).sum(), block[0].weight))
+    close(*results)
+
+
+def test_a_warning_names_the_op_that_checkpointing_wraps():
+    def forward(x):
+        return checkpoint(F.scaled_dot_product_attention, x, x, x, use_reentrant=False)
+
+    x = torch.randn(1, 2, 5, 8, requires_grad=True)
+    with pytest.warns(UserWarning, match="attention.* as activation checkpointing"):
+        found = torch.autograd.grad(compiled(forward)(x).square().sum(), x)
+    close(found, torch.autograd.grad(forward(x).square().sum(), x))

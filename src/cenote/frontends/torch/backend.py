@@ -14,12 +14,12 @@ from cenote.errors import ArgumentError
 from cenote.frontends.torch import saving
 from cenote.frontends.torch.reading import layer_of, op_name
 from cenote.frontends.torch.spellings import decompositions, respell
-from cenote.frontends.torch.splitting import is_write, split
+from cenote.frontends.torch.splitting import is_write, split, wrapped_op
 
 
 def _warn(lacking: Mapping[Node, str], warned: set[str]) -> None:
     for node, reason in lacking.items():
-        name = op_name(node)
+        name = str(getattr(wrapped_op(node), "overloadpacket", op_name(node)))
         if (forward := name.removesuffix("_backward")) not in warned:
             warned.add(forward)
             message = f"cenote: {name}, in {layer_of(node)}, runs in PyTorch, as {reason}"

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from cenote.frontends.torch.converters.windows import UPSAMPLINGS
 from cenote.frontends.torch.reading import converter_name
+from cenote.ops.base import inverse
 from cenote.ops.resize import scaled_size
 
 aten = torch.ops.aten
@@ -21,8 +22,9 @@ def _dropout(x: Any, rate: float, training: bool | None) -> Any:
     """The draw that eager makes, on a tensor of its own, so that it need not wait for `x`."""
     if training is False or rate in (0, 1):
         return NotImplemented
-    blank = torch.empty_permuted(x.shape, x.dim_order(), dtype=torch.bool, device=x.device)
-    kept = aten.bernoulli.p(blank, 1 - rate)
+    order = x.dim_order()  # eager draws in the order of memory, and this op in that of the axes
+    blank = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)
+    kept = aten.bernoulli.p(blank, 1 - rate).permute(inverse(order))
     return x * kept * (1 / (1 - rate)), kept
 
 

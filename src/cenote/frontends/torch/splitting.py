@@ -9,20 +9,43 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from cenote.frontends.torch.part import Part, eager_order
-from cenote.frontends.torch.reading import example, is_arithmetic, is_size, number, why_lacking
+from cenote.frontends.torch.reading import (
+    example,
+    is_arithmetic,
+    is_size,
+    number,
+    op_name,
+    why_lacking,
+)
 from cenote.frontends.torch.saving import is_view
 from cenote.ops.base import inverse
 
 aten = torch.ops.aten
 _BLANKS = (aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default)
+# Activation checkpointing wraps a random op in these, to draw the same again. Which argument it is:
+_REPLAYS = {"run_and_save_rng_state": 0, "run_with_rng_state": 1}
+
+
+def wrapped_op(node: Node) -> Any:
+    """The op that a node replays, or else its own."""
+    place = _REPLAYS.get(op_name(node))
+    return node.target if place is None else node.args[place]
+
+
+def _add_example(replay: Node) -> None:
+    """PyTorch leaves it out, and the ops that read the result cannot be converted without."""
+    (op, *arguments), options = torch.fx.node.map_arg((replay.args[1:], replay.kwargs), example)
+    replay.meta["val"] = op(*arguments, **options)
 
 
 def _is_draw(node: Node) -> bool:
     """Random numbers come from PyTorch's generator, so that a seed gives what it does in eager."""
     if node.target in _BLANKS:
         return all(map(_is_draw, node.users))
-    seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return seeded and "attention" not in str(node.target)
+    op = wrapped_op(node)
+    return torch.Tag.nondeterministic_seeded in getattr(op, "tags", ()) and "attention" not in str(
+        op
+    )
 
 
 def is_write(node: Node) -> bool:
@@ -136,12 +159,16 @@ def split(
     calls = [node for node in module.graph.nodes if node.op == "call_function"]
     ours, lacking = set[Node](), dict[Node, str]()
     for node in calls:
+        if op_name(node) == "run_with_rng_state":
+            _add_example(node)
         if node.target is operator.getitem:
             ours |= {node} if node.args[0] in ours else set()
         elif not any(
             test(node) for test in (is_arithmetic, is_size, is_write, _is_draw, _is_check)
         ):
-            if reason := why_lacking(node):
+            if op_name(node) in _REPLAYS:
+                lacking[node] = "activation checkpointing takes it for a random op"
+            elif reason := why_lacking(node):
                 lacking[node] = reason
             else:
                 ours.add(node)
