@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import cenote
 from cenote import nn
 from tests.gradients import normal, to_first
 
@@ -62,6 +63,52 @@ def test_where_forward_cannot_be_followed_a_flatten_layer_tells_or_there_is_a_wa
     with pytest.warns(UserWarning, match="1 seems to read a flattened image") as caught:
         two_inputs(nn).load_state_dict(two_inputs(torch.nn).state_dict())
     assert caught[0].filename == __file__
+
+
+def flattening(nn):
+    class Flattening(nn.Module):
+        def forward(self, x):
+            return x.flatten(1)
+
+    return Flattening()
+
+
+def unsettled(net):
+    for x in net.state_dict().values():
+        x.copy_(x * (0.5 + torch.rand(x.shape)) + (torch.rand(x.shape) - 0.5) / 10)
+    return net.eval()
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        lambda nn: [nn.Flatten(), nn.BatchNorm1d(60)],
+        lambda nn: [flattening(nn), nn.BatchNorm1d(60), nn.LayerNorm(60)],
+        lambda nn: [nn.PReLU(2), nn.Flatten(), nn.LayerNorm(60), nn.PReLU(60), nn.PReLU()],
+        lambda nn: [nn.LayerNorm((2, 5, 6) if nn is torch.nn else (5, 6, 2)), nn.Flatten()],
+    ],
+)
+def test_weights_for_each_feature_of_an_image_move_too(middle):
+    def build(nn):
+        return nn.Sequential(nn.Conv2d(3, 2, 2), *middle(nn), nn.Linear(60, 4))
+
+    torch.manual_seed(0)
+    assert_both_ways(build(nn).eval(), unsettled(build(torch.nn)))
+
+
+@pytest.mark.parametrize("extra", [2, 3])
+def test_an_image_that_is_joined_to_other_features_gets_a_warning(extra):
+    class Network(nn.Module):
+        def __init__(self):
+            self.body = nn.Sequential(nn.Conv2d(3, 2, 2), nn.Flatten())
+            self.head = nn.Linear(60 + extra, 4)
+
+        def forward(self, x, facts):
+            return self.head(cenote.concat([self.body(x), facts], 1))
+
+    with pytest.warns(UserWarning, match="head seems to read a flattened image"):
+        state = (net := Network()).torch_state_dict()
+    np.testing.assert_array_equal(state["head.weight"], net.head.weight.numpy())
 
 
 def test_the_shapes_tell_whose_layout_a_state_has():

@@ -129,6 +129,8 @@ class GELU(Activation):
 class PReLU(Module):
     """`cenote.prelu` as a layer, with `num_parameters` slopes that start at `init`."""
 
+    _role = "features"
+
     def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
         self.num_parameters = whole(num_parameters, "PReLU: num_parameters")
         self.weight = Parameter([real(init, "PReLU: init")] * self.num_parameters)

@@ -1,11 +1,12 @@
-"""Finding the linear layers that read a flattened image.
+"""Finding the layers that read a flattened image.
 
-PyTorch flattens in C, H, W order and cenote in H, W, C, so between the two such a layer's columns
+PyTorch flattens in C, H, W order and cenote in H, W, C, so between the two such a layer's weights
 must move. The flattening may be anywhere in a user's `forward`, so that is traced.
 """
 
 import contextlib
 import copy
+import inspect
 import math
 import warnings
 from collections.abc import Sequence
@@ -34,13 +35,29 @@ class _Follower(Tracer):
         self._channel_axes: dict[Value, int] = {}
         self._flat: dict[Value, int] = {}
         self.channels: dict[Value, int] = {}
-        """For each linear layer's weight: the channels last in its input, or else 1."""
+        """For each weight that may depend on the order: the channels last in its input, or 0."""
+        self.is_mixed = False
+        """Whether a flattened image was joined to something else, or cut up."""
+
+    def stand_in(self, layer: Any) -> None:
+        """Have a layer with weights for each feature pass on an image, whatever its size."""
+        forward, weights = layer.forward, [x for _, x in layer._members() if isinstance(x, Tensor)]
+
+        def passing(x: Tensor) -> Any:
+            value = self._value_of(x)
+            axis = self._channel_axes.get(value)
+            spans_image = axis and len(getattr(layer, "normalized_shape", ())) == x.ndim - 1 > 2
+            count = x.shape[-1] if spans_image and axis == x.ndim - 1 else self._flat.get(value, 0)
+            self.channels |= dict.fromkeys(map(self._value_of, weights), count)
+            return x if spans_image or value in self._flat else forward(x)
+
+        layer.forward = passing
 
     def apply_all(self, op: Op, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         x, *others = values = [self._value_of(tensor) for tensor in inputs]
         axis = next((self._channel_axes[v] for v in values if v in self._channel_axes), None)
         if isinstance(op, Linear):
-            self.channels[others[0]] = self._flat.get(x, 1)
+            self.channels[others[0]] = self._flat.get(x, 0)
             if x in self._flat:
                 return (Traced(Input(Spec((1, others[0].shape[0]), x.dtype))),)
         is_flattening = isinstance(op, Reshape) and len(op.shape) == 2 and x.ndim > 2
@@ -48,12 +65,13 @@ class _Follower(Tracer):
             if axis not in (1, x.ndim - 1):
                 raise UnsupportedError("the channels are neither first nor last")
             flat = Input(Spec((1, x.spec.size), x.dtype))
-            self._flat[flat] = 1 if axis == 1 else x.shape[axis]
+            self._flat[flat] = 0 if axis == 1 else x.shape[axis]
             return (Traced(flat),)
         results = super().apply_all(op, inputs)
         y = self._value_of(results[0])
         if any(value in self._flat for value in values):
             if not isinstance(op, Elementwise) or any(value.spec.size > 1 for value in others):
+                self.is_mixed = True
                 raise UnsupportedError("more than a linear layer depends on the order")
             self._flat[y] = self._flat[x]
         elif isinstance(op, Convolution):
@@ -69,8 +87,11 @@ class _Follower(Tracer):
         return inputs[0]
 
 
-def _traced(module: Any, first: Any) -> dict[int, int]:
-    """`_Follower.channels` by the weights' `id`, for as far as `forward` can be followed."""
+def _traced(module: Any, first: Any) -> tuple[dict[int, int], bool]:
+    """`_Follower.channels` by the weights' `id`, as far as `forward` can be followed.
+
+    With it comes whether a flattened image may have been joined to something else.
+    """
     weights = {id(tensor): Input(tensor._spec) for tensor in module.state_dict().values()}
     follower, sides = _Follower(), (_SIDE,) * len(first.kernel_size)
     for shape in ((1, *sides, first.in_channels), (1, first.in_channels, *sides)):
@@ -78,36 +99,52 @@ def _traced(module: Any, first: Any) -> dict[int, int]:
         # whose weights are stand-ins, so it changes nothing and reads no values.
         with contextlib.suppress(Exception):
             twin = copy.deepcopy(module, {key: Traced(value) for key, value in weights.items()})
+            for layer in twin.modules():
+                if layer._role == "features":
+                    follower.stand_in(layer)
             follower.trace(twin, [Input(Spec(shape, first.weight.dtype))])
             break
-    return {key: follower.channels[v] for key, v in weights.items() if v in follower.channels}
+    found = {key: follower.channels[v] for key, v in weights.items() if v in follower.channels}
+    return found, follower.is_mixed or len(inspect.signature(module.forward).parameters) > 1
+
+
+def _parent(path: str) -> str:
+    return path.rpartition(".")[0]
 
 
 def flattened_channels(module: Any) -> dict[int, int]:
     """By the `id` of such a layer's weight, the channels of its image."""
     layers = [(path, layer) for path, layer in module.named_modules() if layer._role]
     roles = [layer._role for _, layer in layers]
-    if "convolution" not in roles or "linear" not in roles:
+    if "convolution" not in roles or not {"linear", "features"} & set(roles):
         return {}
-    traced, found = _traced(module, layers[roles.index("convolution")][1]), {}
-    channels, is_flat = 0, False  # where tracing did not reach, by the order of the layers
+    (traced, may_be_joined), found = _traced(module, layers[roles.index("convolution")][1]), {}
+    in_line = {path for path, layer in module.named_modules() if hasattr(layer, "append")}
+    channels, flatten = 0, None  # where tracing did not reach, by the order of the layers
     for path, layer in layers:
         if layer._role == "convolution":
-            channels, is_flat = layer.out_channels, False
-        elif layer._role == "flatten":
-            is_flat = (layer.start_dim, layer.end_dim) == (1, -1)
-        else:
-            key, width = id(layer.weight), layer.in_features
-            count, channels = traced.get(key, channels), 0
-            if layer._pytorch_image or not 1 < count < width or width % count:
+            channels, flatten = layer.out_channels, None
+            continue
+        if layer._role == "flatten":
+            flatten = _parent(path) if (layer.start_dim, layer.end_dim) == (1, -1) else None
+            continue
+        is_linear = layer._role == "linear"
+        is_flat = flatten is not None and (not may_be_joined or _parent(path) == flatten in in_line)
+        for weight in [layer.weight] if is_linear else layer.state_dict().values():
+            key, width = id(weight), weight.shape[-1]
+            count = traced.get(key, channels)
+            if not is_linear and weight.ndim > 1:  # a layer norm over several axes
+                found |= {key: count} if traced.get(key) else {}
+            elif not 1 < count <= width / 2 or (is_linear and layer._pytorch_image):
                 continue
-            if key in traced or is_flat:
+            elif (key in traced or is_flat) and not width % count:
                 found[key] = count
-            else:
+            elif is_linear:
                 warnings.warn(
                     f"{path} seems to read a flattened image, but forward() could not be followed "
                     "that far, so its columns keep PyTorch's C, H, W order; flatten that image "
                     "with x.permute(0, 3, 1, 2).flatten(1)",
                     stacklevel=4,
                 )
+        channels = 0 if is_linear else channels
     return found

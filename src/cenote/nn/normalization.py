@@ -93,6 +93,7 @@ class BatchNorm1d(BatchNorm):
     """`cenote.batch_norm` on (N, C) or (N, L, C), with running statistics for eval mode."""
 
     _ranks = (0, 1)
+    _role = "features"
 
 
 class BatchNorm2d(BatchNorm):
@@ -165,6 +166,8 @@ class GroupNorm(Module):
 
 class LayerNorm(Module):
     """`cenote.layer_norm` as a layer."""
+
+    _role = "features"
 
     def __init__(
         self,

@@ -20,6 +20,11 @@ class Layout(NamedTuple):
     channels: int
     ours: Shape
     theirs: Shape
+    has_rows: bool = True  # or else it is all one
+
+    @property
+    def rows(self) -> int:
+        return self.ours[0] if self.has_rows else 1
 
 
 Layouts: TypeAlias = Mapping[str, Layout]
@@ -37,11 +42,13 @@ def convolution_layouts(module: Any) -> dict[str, Layout]:
 
 
 def all_layouts(module: Any) -> dict[str, Layout]:
-    """Also of the linear layers that read a flattened image."""
+    """Also of the layers that read a flattened image, and of layer norms over a whole one."""
     layouts, channels = convolution_layouts(module), flattened_channels(module)
     for name, tensor in module.state_dict().items():
         if id(tensor) in channels:
-            layouts[name] = Layout(channels[id(tensor)], tensor.shape, tensor.shape)
+            shape, is_linear = tensor.shape, tensor.ndim == 2
+            theirs = shape if is_linear else (shape[-1], *shape[:-1])
+            layouts[name] = Layout(channels[id(tensor)], shape, theirs, is_linear)
     return layouts
 
 
@@ -51,7 +58,7 @@ def _is_torch(value: Any) -> bool:
 
 def is_pytorchs(state: Mapping[str, Any], layouts: Layouts) -> bool:
     """By the shape of a convolution's weight or, if none can tell, by what else the state holds."""
-    for name, (_, ours, theirs) in layouts.items():
+    for name, (_, ours, theirs, _) in layouts.items():
         shape = tuple(getattr(state.get(name), "shape", ()))
         if ours != theirs and shape in (ours, theirs):
             return shape == theirs
@@ -66,10 +73,11 @@ def from_pytorch(state: Mapping[str, Any], layouts: Layouts) -> dict[str, Any]:
         if str(name).rpartition(".")[2] != COUNTER
     }
     for name in layouts.keys() & converted.keys():
-        weight, (channels, ours, theirs) = as_array(converted[name], name), layouts[name]
-        if weight.shape == theirs:
-            converted[name] = weight.reshape(len(weight), channels, -1).swapaxes(1, 2).reshape(ours)
-        elif weight.ndim > 2:
+        weight, layout = as_array(converted[name], name), layouts[name]
+        if weight.shape == layout.theirs:
+            rows = weight.reshape(layout.rows, layout.channels, -1)
+            converted[name] = rows.swapaxes(1, 2).reshape(layout.ours)
+        elif weight.ndim > 2 and layout.has_rows:
             converted[name] = np.moveaxis(weight, 1, -1)
     return converted
 
@@ -81,9 +89,9 @@ def to_pytorch(arrays: Mapping[str, Array], layouts: Layouts) -> dict[str, Any]:
         raise UnsupportedError("torch_state_dict needs PyTorch; run pip install torch") from None
     state = {}
     for name, array in arrays.items():
-        if name in layouts:
-            channels, _, theirs = layouts[name]
-            array = array.reshape(len(array), -1, channels).swapaxes(1, 2).reshape(theirs)
+        if layout := layouts.get(name):
+            rows = array.reshape(layout.rows, -1, layout.channels)
+            array = rows.swapaxes(1, 2).reshape(layout.theirs)
         if array.dtype.name == "bfloat16":  # PyTorch reads no such array, but it reads the bits
             state[name] = torch.from_numpy(array.copy().view(np.int16)).view(torch.bfloat16)
         else:
