@@ -47,6 +47,16 @@ CODE = {
     "l1": lambda lib, f, x, y: (
         lib.nn.L1Loss()(x, y) + lib.nn.SmoothL1Loss(reduction="none", beta=0.7)(x, y)
     ),
+    "weighted bce": lambda lib, f, x, y: (
+        lib.nn.BCELoss(beside(x, [1.0, 2, 0, 3]))(x.sigmoid(), y.sigmoid())
+        + f.binary_cross_entropy_with_logits(x, y.sigmoid(), y.detach().abs(), reduction="none")
+        + lib.nn.BCEWithLogitsLoss(y[:, :1].detach(), reduction="sum")(x, y.sigmoid())
+    ),
+    "keywords": lambda lib, f, x, y: (
+        f.mse_loss(input=x, target=y)
+        + f.cross_entropy(input=x, target=beside(x, LABELS))
+        + x.split(split_size=2, dim=1)[1]
+    ),
     "nll": lambda lib, f, x, y: (
         lib.nn.NLLLoss(beside(x, [1.0, 2, 3, 4]))(x, beside(x, LABELS))
         + f.nll_loss(y, beside(x, LABELS), reduction="none")

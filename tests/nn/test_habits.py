@@ -78,6 +78,20 @@ def test_gradients_follow_a_module_that_is_converted_or_moved():
     assert layer.bias.grad.tolist() == [0, 0]
 
 
+def test_a_group_of_parameters_may_be_empty(tmp_path):
+    layer = nn.Linear(4, 2, bias=False)
+    optimizer = optim.AdamW([{"params": [], "weight_decay": 0}, {"params": layer.parameters()}])
+    before = np.array(layer.weight)
+    layer(CUBE).sum().backward()
+    optimizer.step()
+    cenote.save_checkpoint(tmp_path / "run", layer, optimizer)
+    cenote.load_checkpoint(tmp_path / "run", layer, optimizer)
+    assert (layer.weight.numpy() != before).all()
+    layer(CUBE).sum().backward()
+    layer.zero_grad(set_to_none=False)
+    assert layer.weight.grad.tolist() == [[0] * 4] * 2
+
+
 def test_numpys_reductions_keep_the_gradient():
     x = Tensor([1.0, 2.25], requires_grad=True)
     total = np.mean(x) + np.sum(x, axis=0) + np.max(x)

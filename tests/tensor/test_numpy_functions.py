@@ -57,6 +57,37 @@ def test_any_other_warns_once_that_it_drops_it(function):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sum([x, x]),
+        lambda x: np.mean([x.sum(), x.max()], axis=0),
+        lambda x: np.linalg.norm((x, x)),
+        lambda x: np.ones((2, 3)).dot(np.abs(x)),
+        lambda x: np.multiply.outer(x, x),
+    ],
+)
+def test_so_does_one_that_converts_it_without_asking(function):
+    x = normal(3, 4)
+    weight = Tensor(x, requires_grad=True)
+    for _ in range(20):  # until Python has specialized the call
+        with pytest.warns(UserWarning, match="drops the gradient") as caught:
+            y = function(weight)
+    assert {warning.filename for warning in caught} == {__file__}
+    np.testing.assert_allclose(y, function(x))
+    with cenote.no_grad():
+        np.testing.assert_array_equal(function(weight), y)
+
+
+def test_asking_for_the_values_is_silent():
+    x = normal(3, 4)
+    weight = Tensor(x, requires_grad=True)
+    np.testing.assert_array_equal(weight, x)
+    assert np.asarray(weight).dot(np.array(weight).T).sum() == x.dot(x.T).sum()
+    assert np.sum(np.array([weight, weight])) == np.sum([x, x])
+    assert np.argmax([weight, weight]) == x.argmax()
+
+
 def test_where_no_gradient_is_lost_the_result_is_numpys_own():
     x = normal(3, 4)
     weight, plain = Tensor(x, requires_grad=True), Tensor(x)

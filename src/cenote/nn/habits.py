@@ -13,8 +13,11 @@ NN = {
         }.items()
         for rank in (1, 2, 3)
     },
+    "Dropout1d": "nn.functional.dropout2d(x.unsqueeze(1), p, training).squeeze(1)",
+    "Embedding": "weight[indices], with an nn.Parameter as the weight",
     "Hardtanh": "x.clamp(min, max)",
     "HuberLoss": "delta * nn.smooth_l1_loss(x, target, beta=delta)",
+    "KLDivLoss": "target * (target.log() - x), summed",
     "Softmax2d": "nn.Softmax(), since channels are last",
     "Unflatten": "x.reshape(shape)",
     "UpsamplingBilinear2d": "nn.Upsample(mode='bilinear', align_corners=True)",
@@ -27,6 +30,7 @@ FUNCTIONAL = {
     "embedding": "weight[indices]",
     "hardtanh": NN["Hardtanh"],
     "huber_loss": NN["HuberLoss"],
+    "kl_div": NN["KLDivLoss"],
     "logsigmoid": "-softplus(-x)",
     "normalize": "x / x.square().sum(-1, keepdim=True).sqrt().clamp(min=eps)",
 }

@@ -1,5 +1,6 @@
 """Losses, as functions and as modules. `reduction` is "mean", "sum" or "none"."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -9,10 +10,12 @@ from cenote.backends.devices import has_own_memory
 from cenote.errors import ArgumentError, UnsupportedError
 from cenote.nn.module import Module
 from cenote.ops import loss as ops
+from cenote.ops.movement import Broadcast
 from cenote.spec import INT64, Array, is_float
 from cenote.tensor import Tensor
 from cenote.tensor.dispatch import apply, as_operand
 from cenote.tensor.numbers import real
+from cenote.tensor.spellings import also_takes
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "MSELoss", "NLLLoss",
@@ -30,6 +33,7 @@ def _like(x: Any, value: Any, name: str) -> Any:
     return operand if operand.dtype == x.dtype else operand.astype(x.dtype)
 
 
+@also_takes(input="logits", target="labels")
 def cross_entropy(
     logits: Any,
     labels: Any,
@@ -49,6 +53,7 @@ def cross_entropy(
     return _class_loss(op, logits, labels, weight, ignore_index, device)
 
 
+@also_takes(input="x", target="labels")
 def nll_loss(
     x: Any,
     labels: Any,
@@ -106,11 +111,22 @@ def _pair_loss(
     return apply(op, x, *others, device=device)
 
 
+def _weighted_loss(op: ops.PairLoss, weight: Any, *operands: Any) -> Any:
+    if weight is None:
+        return _pair_loss(op, *operands)
+    each = _pair_loss(dataclasses.replace(op, reduction="none"), *operands)
+    (factors,) = _weights(each, weight, f"{op.name}: weight")
+    each = each * apply(Broadcast(each.shape), factors)
+    return each if op.reduction == "none" else getattr(each, op.reduction)()
+
+
+@also_takes(input="x")
 def l1_loss(x: Any, target: Any, *, reduction: str = "mean", device: str | None = None) -> Any:
     """The absolute difference of two arrays of one shape."""
     return smooth_l1_loss(x, target, reduction=reduction, beta=0, device=device)
 
 
+@also_takes(input="x")
 def smooth_l1_loss(
     x: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0, device: str | None = None
 ) -> Any:
@@ -119,15 +135,20 @@ def smooth_l1_loss(
     return _pair_loss(op, x, target, device)
 
 
+@also_takes(input="x")
 def mse_loss(x: Any, target: Any, *, reduction: str = "mean", device: str | None = None) -> Any:
     """The squared difference of two arrays of one shape."""
     return _pair_loss(ops.MseLoss(reduction), x, target, device)
 
 
+@also_takes(input="x")
 def binary_cross_entropy(
-    x: Any, target: Any, *, reduction: str = "mean", device: str | None = None
+    x: Any, target: Any, weight: Any = None, *, reduction: str = "mean", device: str | None = None
 ) -> Any:
-    """The cross-entropy of probabilities `x`. The form with logits is more accurate."""
+    """The cross-entropy of probabilities `x`. The form with logits is more accurate.
+
+    `weight` multiplies each element's loss, and is broadcast to the shape of `x`.
+    """
     for name, operand in (("x", x), ("target", target)):
         values = _values(as_operand(operand, name))
         if (outside := values[~((values >= 0) & (values <= 1))]).size:
@@ -135,22 +156,25 @@ def binary_cross_entropy(
                 f"binary_cross_entropy: {name} holds {outside[0]}; it takes probabilities from "
                 "0 to 1, and binary_cross_entropy_with_logits takes logits"
             )
-    return _pair_loss(ops.BinaryCrossEntropy(reduction), x, target, device)
+    return _weighted_loss(ops.BinaryCrossEntropy(reduction), weight, x, target, device)
 
 
+@also_takes(input="x")
 def binary_cross_entropy_with_logits(
     x: Any,
     target: Any,
+    weight: Any = None,
     *,
     reduction: str = "mean",
     pos_weight: Any = None,
     device: str | None = None,
 ) -> Any:
-    """`binary_cross_entropy(sigmoid(x), target)`, exact for logits of any size.
+    """`binary_cross_entropy(sigmoid(x), target, weight)`, exact for logits of any size.
 
     `pos_weight` multiplies the positive examples' part: one number, or one for each class.
     """
-    return _pair_loss(ops.BinaryCrossEntropyWithLogits(reduction), x, target, device, pos_weight)
+    op = ops.BinaryCrossEntropyWithLogits(reduction)
+    return _weighted_loss(op, weight, x, target, device, pos_weight)
 
 
 class _ClassLoss(Module):
@@ -214,10 +238,18 @@ class MSELoss(_PairLoss):
     _function = mse_loss
 
 
-class BCELoss(_PairLoss):
+class BCELoss(Module):
     """`binary_cross_entropy` as a module."""
 
-    _function = binary_cross_entropy
+    weight: Tensor | None = None
+
+    def __init__(self, weight: Any = None, *, reduction: str = "mean") -> None:
+        self.reduction = reduction
+        self.register_buffer("weight", weight)
+
+    def forward(self, x: Any, target: Any) -> Any:
+        weight = _on_any_device(self.weight)
+        return binary_cross_entropy(x, target, weight, reduction=self.reduction)
 
 
 class L1Loss(_PairLoss):
@@ -239,14 +271,18 @@ class SmoothL1Loss(Module):
 class BCEWithLogitsLoss(Module):
     """`binary_cross_entropy_with_logits` as a module."""
 
+    weight: Tensor | None = None
     pos_weight: Tensor | None = None
 
-    def __init__(self, *, reduction: str = "mean", pos_weight: Any = None) -> None:
+    def __init__(
+        self, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
+    ) -> None:
         self.reduction = reduction
+        self.register_buffer("weight", weight)
         self.register_buffer("pos_weight", pos_weight)
 
     def forward(self, x: Any, target: Any) -> Any:
-        weight = _on_any_device(self.pos_weight)
+        weight, pos_weight = _on_any_device(self.weight), _on_any_device(self.pos_weight)
         return binary_cross_entropy_with_logits(
-            x, target, reduction=self.reduction, pos_weight=weight
+            x, target, weight, reduction=self.reduction, pos_weight=pos_weight
         )

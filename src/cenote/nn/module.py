@@ -59,7 +59,9 @@ class Module:
 
     _training = True
     _buffer_names: tuple[str, ...] = ()
-    _role = ""  # "convolution", "flatten" or "linear": the layers that PyTorch lays out otherwise
+    # The layers that PyTorch lays out otherwise: "convolution", "flatten", "linear", or "features"
+    # for one with a weight for each feature, which may be those of a whole image.
+    _role = ""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
@@ -200,10 +202,10 @@ class Module:
         """Undo `freeze`."""
         return self.requires_grad_(True)
 
-    def zero_grad(self) -> None:
-        """Set every parameter's `grad` to None."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set every parameter's `grad` to None, or else fill it with zeros."""
         for parameter in self.parameters():
-            parameter.grad = None
+            parameter._zero_grad(set_to_none)
 
     def to(self, device: str) -> Self:
         """Move the parameters and buffers to `device`, in place."""

@@ -59,6 +59,11 @@ class Optimizer:
         is_grouped = items and all(isinstance(item, Mapping) for item in items)
         for group in items if is_grouped else [{"params": items}]:
             self.add_param_group(group)
+        # One group may be empty: a network may have nothing for "no weight decay", say.
+        if not any(group["params"] for group in self.param_groups):
+            raise ArgumentError(
+                f"{type(self).__name__}: params is empty; pass a fresh module.parameters()"
+            )
 
     def _rule(self, group: Mapping[str, Any], step: int) -> tuple[Rule, tuple[str, ...]]:
         """The rule on (parameter, *slots, gradient) and the slots' names. Checks the settings."""
@@ -74,8 +79,6 @@ class Optimizer:
             )
         tensors = as_tensors(group["params"], f"{name}: params")
         known = [x for other in self.param_groups for x in other["params"]]
-        if not tensors:
-            raise ArgumentError(f"{name}: params is empty; pass a fresh module.parameters()")
         if not all(x.is_leaf for x in tensors):
             raise ArgumentError(f"{name}: params holds a computed tensor; pass only leaves")
         if len({*known, *tensors}) < len(known) + len(tensors):
@@ -88,10 +91,7 @@ class Optimizer:
         """Set every parameter's `grad` to None, or else fill it with zeros."""
         for group in self.param_groups:
             for parameter in group["params"]:
-                if set_to_none:
-                    parameter._grad = None
-                elif parameter._grad is not None:
-                    parameter._grad.zero_()
+                parameter._zero_grad(set_to_none)
 
     def step(self) -> None:
         """Update every parameter that has a gradient and is not frozen, in place."""

@@ -8,6 +8,7 @@ import itertools
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from cenote.ops import Op, activation, arithmetic
 from cenote.ops.movement import Concat, Pad
 from cenote.spec import Array, is_float
 from cenote.tensor.arguments import promote, resolve_axes, resolve_axis
+from cenote.tensor.callers import converter
 from cenote.tensor.core import TensorCore
 from cenote.tensor.dispatch import apply
 from cenote.tensor.functions import clamped, stack, where
@@ -129,6 +131,13 @@ _BY_METHODS = {
     *(np.ndim, np.shape, np.size),
 }
 _READ_NO_VALUES = {np.empty_like, np.full_like, np.ones_like, np.zeros_like}
+# These compute floats, and convert a tensor without asking it: `array.dot` and a ufunc's `outer`
+# always, and the others if it is in a list.
+_UNASKED = {
+    *("dot", "outer", "inner", "tensordot", "einsum", "norm", "clip", "diff", "sort"),
+    *("sum", "prod", "mean", "average", "median", "var", "std", "max", "min", "amax", "amin"),
+    *("cumsum", "cumprod", "nansum", "nanmean", "nanmax", "nanmin"),
+}
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -148,13 +157,25 @@ def _as_arrays(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, TensorCore) else value
 
 
+def _warn(name: str, stacklevel: int) -> None:
+    warnings.warn(
+        f"{name} drops the gradient of a tensor, since cenote does not have it in this form; "
+        "use cenote's functions, or pass x.detach() if no gradient is wanted",
+        stacklevel=stacklevel + 1,
+    )
+
+
 def _warn_if_floats(result: Any, name: str) -> None:
     if any(is_float(x.dtype) for x in _leaves(result) if isinstance(x, np.ndarray | np.generic)):
-        warnings.warn(
-            f"{name} drops the gradient of a tensor, since cenote does not have it in this form; "
-            "use cenote's functions, or pass x.detach() if no gradient is wanted",
-            stacklevel=4,
-        )
+        _warn(name, stacklevel=4)
+
+
+def before_conversion(tensor: TensorCore, caller: FrameType) -> None:
+    """`np.asarray(x)` asks for the values alone, but `array.dot(x)` does not mean to."""
+    if _needs_gradient(tensor):
+        name, depth = converter(caller)
+        if name in _UNASKED:
+            _warn(f"NumPy's {name}", stacklevel=3 + depth)
 
 
 def after_ufunc(tensor: TensorCore, array: Array, context: Any, is_scalar: bool) -> Any:

@@ -46,6 +46,7 @@ HABITS = {
     **dict.fromkeys(("type", "type_as"), "x.astype(dtype)"),
     "amax": "x.max(axis)",
     "amin": "x.min(axis)",
+    "argsort": "x.topk(x.shape[-1], largest=False).indices",
     "clamp_": "x.copy_(x.clamp(min, max))",
     "clamp_max": "x.clamp(max=...)",
     "clamp_min": "x.clamp(min=...)",
@@ -55,6 +56,10 @@ HABITS = {
     "expand": "x.broadcast_to(shape)",
     "expand_as": "x.broadcast_to(y.shape)",
     "index_select": "x[indices], or x[:, indices]",
+    "isnan": "x != x",
+    "log1p": "numpy.log1p(x)",
+    "logsumexp": "(x - cenote.log_softmax(x, axis)).max(axis)",
+    "mT": "x.transpose(-1, -2)",
     "masked_fill": "cenote.where(mask, value, x)",
     "narrow": "a slice, such as x[:, start:stop]",
     "neg": "-x",
@@ -62,7 +67,9 @@ HABITS = {
     "norm": "x.square().sum().sqrt()",
     "relu_": "cenote.relu_(x)",
     "repeat": "x.broadcast_to(shape), or cenote.concat([x] * n, axis)",
+    "roll": "cenote.concat([x[-n:], x[:-n]])",
     "rsqrt": "1 / x.sqrt()",
+    "sign": "(x > 0).float() - (x < 0).float()",
     "sort": "x.topk(x.shape[-1], largest=False)",
     "t": "x.T",
     "unbind": "tuple(x), or x.split(1, axis)",
@@ -85,12 +92,31 @@ def takes_dim(function: _Function) -> _Function:
                     f"{name}: with {theirs}=, PyTorch gives values and indices; write "
                     f"{name}({ours}=...) for the values, and arg{name} for the indices"
                 )
-            if ours in keywords:
-                raise ArgumentError(f"{name}: {theirs} is another name for {ours}; give only one")
-            keywords[ours] = keywords.pop(theirs)
+            _rename(keywords, theirs, ours, name)
         return function(*arguments, **keywords)
 
     return cast(_Function, either)
+
+
+def also_takes(**names: str) -> Callable[[_Function], _Function]:
+    """Let a function take each of PyTorch's keywords for the one of ours that is given with it."""
+
+    def decorate(function: _Function) -> _Function:
+        @functools.wraps(function)
+        def either(*arguments: Any, **keywords: Any) -> Any:
+            for theirs in keywords.keys() & names:
+                _rename(keywords, theirs, names[theirs], function.__name__)
+            return function(*arguments, **keywords)
+
+        return cast(_Function, either)
+
+    return decorate
+
+
+def _rename(keywords: dict[str, Any], theirs: str, ours: str, caller: str) -> None:
+    if ours in keywords:
+        raise ArgumentError(f"{caller}: {theirs} is another name for {ours}; give only one")
+    keywords[ours] = keywords.pop(theirs)
 
 
 class Size(int):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -33,10 +34,10 @@ from cenote.tensor.indexing import gather, index_errors, select, split
 from cenote.tensor.memory import Memory
 from cenote.tensor.modes import no_grad, recording, tracer
 from cenote.tensor.numbers import real, whole
-from cenote.tensor.numpy_functions import after_ufunc, call
+from cenote.tensor.numpy_functions import after_ufunc, before_conversion, call
 from cenote.tensor.pieces import piece, warn_if_piece
 from cenote.tensor.products import matmul
-from cenote.tensor.spellings import HABITS, takes_dim
+from cenote.tensor.spellings import HABITS, also_takes, takes_dim
 
 _Operator = Callable[["Tensor", Any], "Tensor"]
 
@@ -115,6 +116,12 @@ class Tensor(TensorCore):
             raise ArgumentError(f"grad is {Spec.of(array)}; it must be {self._spec}, or None")
         self._grad = self._holding(place(array.copy(), self._device), self._spec, self._device)
 
+    def _zero_grad(self, set_to_none: bool) -> None:
+        if set_to_none:
+            self._grad = None
+        elif self._grad is not None:
+            self._grad.zero_()
+
     def _apply(self, op: Op) -> Tensor:
         result: Tensor = apply(op, self)
         return result
@@ -166,6 +173,10 @@ class Tensor(TensorCore):
     def softmax(self, axis: int = -1) -> Tensor:
         """`exp(x)`, scaled to sum to 1 along `axis`."""
         return self._apply(Softmax(resolve_axis(axis, self.ndim, "softmax: axis")))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        before_conversion(self, sys._getframe(1))
+        return super().__array__(dtype, copy)
 
     def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
         return after_ufunc(self, array, context, return_scalar)
@@ -337,6 +348,7 @@ class Tensor(TensorCore):
         return self._apply(movement.Broadcast(integers(shape, "broadcast_to: shape")))
 
     @takes_dim
+    @also_takes(split_size="sizes")
     def split(self, sizes: Any, axis: int = 0) -> tuple[Tensor, ...]:
         """Pieces along `axis`: of one size, which the last may fall short of, or of a list's."""
         return split(self, sizes, resolve_axis(axis, self.ndim, "split: axis"))
