@@ -136,6 +136,8 @@ def test_an_old_windows_file_is_read_with_a_warning(tmp_path):
         (b"2 cat\n1 dog", "no row 0"),
         (b"0,cat\nn/a,dog\n2,ant", "'n/a,dog' among them"),
         (b"0,cat\n0,dog", "no row 1"),
+        (b"id,name,n\n0,cat,7\n1,,9", "row '1,,9' has no name"),
+        (b"id,name,n\n0,cat,7\n1,dog,9\nall,both,16", "'all,both,16' among them"),
         (b"1,cat,7\n2,dog,9", "no row 0"),
         (b"0,n01,cat\n1,n02,dog", "several columns of text, as in '0,n01,cat'"),
         (b"cat\n" * 100, "larger than"),

@@ -121,9 +121,17 @@ def _from_columns(lines: list[str]) -> list[str] | None:
                 "head the one to use with 'name' in a first row, or remove the others"
             )
         names = columns[(named or texts)[0]]
+        if "" in names:
+            raise FileError(
+                f"the labels' row {mark.join(rows[names.index('')])!r} has no name; add one"
+            )
         if not keys:
             return list(names)
-        numbers = [int(float(cell)) if _is_number(cell) else -1 for cell in columns[keys[0]]]
+        if strays := [
+            row for row, n in zip(rows, columns[keys[0]], strict=True) if not _is_number(n)
+        ]:
+            raise _misnumbered(f"{mark.join(strays[0])!r} among them")
+        numbers = [int(float(cell)) for cell in columns[keys[0]]]
         if ordered := _in_order(list(zip(numbers, names, strict=True))):
             return ordered
         raise _misnumbered(f"no row {min(set(range(len(numbers))) - set(numbers))}")
