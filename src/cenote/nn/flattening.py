@@ -118,7 +118,8 @@ def flattened_channels(module: Any) -> dict[int, int]:
     roles = [layer._role for _, layer in layers]
     if "convolution" not in roles or not {"linear", "features"} & set(roles):
         return {}
-    (traced, may_be_joined), found = _traced(module, layers[roles.index("convolution")][1]), {}
+    traced, may_be_joined = _traced(module, layers[roles.index("convolution")][1])
+    found: dict[int, int] = {}
     in_line = {path for path, layer in module.named_modules() if hasattr(layer, "append")}
     channels, flatten = 0, None  # where tracing did not reach, by the order of the layers
     for path, layer in layers:
