@@ -126,6 +126,33 @@ def test_an_absent_provider_warns(ort):
     assert "CPUExecutionProvider" in ort.capi._pybind_state.get_available_providers()
 
 
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.parametrize(
+    ("providers", "options"),
+    [(["CPUExecutionProvider"], []), (["CPUExecutionProvider"], {}), ([], [{}]), ([None], None)],
+)
+def test_careless_providers_fall_back(ort, providers, options):
+    session = ort.InferenceSession(content(), None, providers, options)
+    assert session.run(["twice"], FEED)[0].tolist() == [2, 4]
+
+
+def test_providers_in_the_place_of_options(ort):
+    with pytest.raises(TypeError):
+        ort.InferenceSession(content(), ["CPUExecutionProvider"])
+
+
+def test_a_subclass_keeps_its_own_model_and_reads_private_fields(ort):
+    class Wrapper(ort.InferenceSession):
+        def __init__(self, model):
+            super().__init__(model)
+            self._model = model
+
+    ort.set_seed(1)
+    session = Wrapper(content())
+    assert {each: each.name for each in session._inputs_meta}.popitem()[1] == "k"
+    assert (session._outputs_meta[0].name, session._model_meta.graph_name) == ("y", "g")
+
+
 def test_values_and_bindings(ort, session):
     x, y = FEED["x"].copy(), np.zeros((3, 1, 2), "f4")
     k = ort.OrtValue.ortvalue_from_numpy(FEED["k"].copy())
@@ -187,7 +214,7 @@ def test_the_thread_count_is_honoured_and_openmps_is_not(asked, threads, monkeyp
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     options = cenote.onnxruntime.SessionOptions()
     options.intra_op_num_threads = asked
-    assert cenote.onnxruntime.InferenceSession(content(), options)._model.threads == threads
+    assert cenote.onnxruntime.InferenceSession(content(), options)._runner.model.threads == threads
 
 
 def test_every_exception_can_be_caught():

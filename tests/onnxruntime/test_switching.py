@@ -67,3 +67,23 @@ def test_mistakes_and_a_programs_own_failure(arguments, words):
 def test_installing_too_late_warns():
     script = "import sys, cenote.onnxruntime as c; sys.modules['onnxruntime'] = sys; c.install()"
     assert "imported already" in python("-c", script).stderr
+
+
+SPAWNING = """
+import multiprocessing
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+import onnxruntime
+
+def whose():
+    return onnxruntime.InferenceSession.__module__, Fail.__module__
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(*pool.apply(whose))
+"""
+
+
+def test_a_spawned_worker_is_switched_too(tmp_path):
+    (tmp_path / "main.py").write_text(SPAWNING)
+    done = python("-m", "cenote.onnxruntime", tmp_path / "main.py", timeout=120)
+    assert done.stdout == "cenote.onnxruntime.session cenote.onnxruntime.errors\n", done.stderr

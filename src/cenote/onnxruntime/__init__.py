@@ -16,6 +16,8 @@ from cenote.onnxruntime.environment import (
     preload_dlls,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
 )
 from cenote.onnxruntime.options import (
     ExecutionMode,
@@ -56,4 +58,6 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]

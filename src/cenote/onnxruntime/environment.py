@@ -39,6 +39,14 @@ def set_default_logger_verbosity(verbosity: int, /) -> None:
     """Accepted; cenote keeps no log."""
 
 
+def set_seed(seed: int, /) -> None:
+    """Accepted; a random op repeats its numbers only if it has a `seed` of its own."""
+
+
+def set_global_thread_pool_sizes(intra_op_num_threads: int, inter_op_num_threads: int) -> None:
+    """Accepted; all sessions share one pool, of which each uses as many threads as it asks for."""
+
+
 def disable_telemetry_events() -> None:
     """Accepted; cenote sends nothing anywhere."""
 

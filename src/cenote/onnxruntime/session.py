@@ -6,7 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,6 @@ from cenote.support.importing import import_in_turn
 
 if TYPE_CHECKING:
     from cenote.ports import Port
-    from cenote.runtime.model import Model
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class NodeArg:
 
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,12 @@ class InferenceSession:
         given = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)
         if isinstance(given, Path) and not os.path.exists(given):
             raise NoSuchFile.saying(f"Load model from {given} failed. File doesn't exist")
-        _check_providers(providers, provider_options)
+        if sess_options and not hasattr(sess_options, "intra_op_num_threads"):
+            raise TypeError(
+                f"sess_options is a {type(sess_options).__name__}; pass a SessionOptions, "
+                "and any providers as providers="
+            )
+        _check_providers(providers)
         self._sess_options = options = sess_options or SessionOptions()
         threads = min(max(options.intra_op_num_threads, 0), MAX_THREADS)
         # Applications look for these four.
@@ -72,9 +76,8 @@ class InferenceSession:
             # ONNX Runtime ignores OMP_NUM_THREADS, which ultralytics sets to 1 as it is imported.
             threads = threads or threads_despite_openmp()
             self._runner = import_in_turn("cenote.onnxruntime.running").Runner(given, threads)
-            self._model: Model = self._runner.model
             if options.optimized_model_filepath:
-                self._model.save(options.optimized_model_filepath)
+                self._runner.model.save(options.optimized_model_filepath)
         except CenoteError as error:
             raise status_of(error) from error
 
@@ -93,12 +96,12 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run must be given."""
-        return self._arguments(self._model.inputs)
+        return self._arguments(self._runner.model.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
         """The outputs, as the file declares them."""
         declared = self._runner.details.outputs
-        return self._arguments(declared if all(declared) else self._model.outputs)
+        return self._arguments(declared if all(declared) else self._runner.model.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a value in the file, and that a run may be given."""
@@ -107,7 +110,12 @@ class InferenceSession:
     def get_modelmeta(self) -> ModelMetadata:
         """What the file says about itself."""
         about = self._runner.details.about
-        return ModelMetadata(**about, custom_metadata_map=dict(self._model.metadata))
+        return ModelMetadata(**about, custom_metadata_map=dict(self._runner.model.metadata))
+
+    # Private there, but applications read them.
+    _inputs_meta = property(get_inputs)
+    _outputs_meta = property(get_outputs)
+    _model_meta = property(get_modelmeta)
 
     def get_session_options(self) -> SessionOptions:
         """The options that it was made with."""
@@ -123,7 +131,7 @@ class InferenceSession:
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
         """Warn of any but the CPU's."""
-        _check_providers(providers, provider_options)
+        _check_providers(providers)
 
     def disable_fallback(self) -> None:
         """Accepted; there is only one provider."""
@@ -134,6 +142,10 @@ class InferenceSession:
     def end_profiling(self) -> str:
         """No file's name: `cenote bench` times a model's layers."""
         return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        """Always 0."""
+        return 0
 
     def run(
         self,
@@ -189,13 +201,10 @@ class InferenceSession:
         iobinding._run(run_options)
 
 
-def _check_providers(providers: Any, options: Any) -> None:
-    if providers is None:
-        return
-    if options is not None and len(options) != len(providers):
-        raise ValueError("'providers' and 'provider_options' should be the same length")
-    for provider in [providers] if isinstance(providers, str) else providers:
-        name = provider if isinstance(provider, str) else provider[0]
+def _check_providers(providers: Any) -> None:
+    """A malformed list is no error: ONNX Runtime falls back to the CPU then, too."""
+    for provider in [providers] if isinstance(providers, str) else providers or ():
+        name = provider[0] if provider and isinstance(provider, tuple | list) else provider
         if name != PROVIDER:
             warnings.warn(
                 f"Specified provider {name!r} is not in available provider names. "

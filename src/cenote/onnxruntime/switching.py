@@ -1,5 +1,6 @@
-"""Standing in for the `onnxruntime` package in this process."""
+"""Standing in for the `onnxruntime` package in this process and its children."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ def install() -> None:
     for name, module in list(sys.modules.items()):
         if name == _OURS or name.startswith(f"{_OURS}.capi"):
             sys.modules[name.removeprefix("cenote.")] = module
+    if (folder := os.path.join(os.path.dirname(__file__), "children")) not in sys.path:
+        sys.path.insert(1, folder)  # after the script's folder, which programs look for at 0
     finder: Any = _Metadata()
     sys.meta_path.append(finder)
 

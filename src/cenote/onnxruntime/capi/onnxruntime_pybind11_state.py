@@ -8,6 +8,8 @@ from cenote.onnxruntime.environment import (
     get_device,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
 )
 from cenote.onnxruntime.errors import (
     DeviceReset,
@@ -69,4 +71,6 @@ __all__ = [
     "get_device",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]
