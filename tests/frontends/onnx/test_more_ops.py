@@ -9,7 +9,8 @@ import cenote
 from cenote.frontends.onnx import read
 from cenote.frontends.onnx.export.model import export_open
 from cenote.frontends.onnx.writing import write
-from cenote.runtime.model import Model
+from cenote.runtime.model import Model, planner_of
+from cenote.runtime.planner import Planner
 from tests.frontends.onnx.building import assert_same, model_of, noise, run_here, run_in_peer
 
 _TYPES = {"float32": "float", "float64": "double"}
@@ -48,6 +49,14 @@ CASES = [
     ("y = STFT(x, s, w)", {"x": noise(2, 99)}, {"s": np.array(5), "w": noise(20)}),
     ("y = STFT<onesided=0>(x, s, , n)",
      {"x": noise(1, 30, 2)}, {"s": np.array(9), "n": np.array(7)}),
+    ("y = DFT(x)", {"x": noise(3, 7, 2)}, {}),
+    ("y = DFT<onesided=1>(x, n, a)",
+     {"x": noise(2, 9, 3, 1)}, {"n": np.array(6), "a": np.array(1)}),
+    ("y = DFT<inverse=1>(x, n, a)", {"x": noise(5, 3, 2)}, {"n": np.array(8), "a": np.array(-3)}),
+    ("y = DFT<inverse=1, onesided=1>(x)", {"x": noise(3, 5, 2)}, {}),
+    ("y = DFT<inverse=1, onesided=1>(x, n)", {"x": noise(3, 5, 2)}, {"n": np.array(9)}),
+    ("y = Slice(x, s, e, a, s)",
+     {"x": X}, {"s": ints(-1, -2), "e": ints(2**63 - 1, 2**31 - 1), "a": ints(2, 3)}),
     ("y = ReverseSequence(x, n)", {"x": noise(5, 3, 4), "n": ints(5, 1, 3)}, {}),
     ("y = Col2Im<strides=[2,1], pads=[1,0,2,1], dilations=[1,2]>(x, s, b)",
      {"x": noise(2, 18, 20)}, {"s": ints(7, 6), "b": ints(3, 2)}),
@@ -62,7 +71,15 @@ CASES = [
      "(x, w, o, b, m)", {"x": X, "o": noise(2, 24, 4, 9) * 2, "m": noise(2, 12, 4, 9)},
      {"w": noise(6, 2, 3, 2), "b": noise(6)}),
 ]  # fmt: skip
+TOKENS, MASK = noise(2, 5, 8), np.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
 FUSED = [
+    ("Attention<num_heads=2>(x, w, b, m)",
+     {"x": TOKENS, "m": MASK}, {"w": noise(8, 24), "b": noise(24)}),
+    ("Attention<num_heads=2, qkv_hidden_sizes=[4,4,6], unidirectional=1, scale=0.3>(x, w, b, m)",
+     {"x": TOKENS, "m": np.int32([3, 5])}, {"w": noise(8, 14), "b": noise(14)}),
+    ("MultiHeadAttention<num_heads=4>(q, x, x, b, m, s)",
+     {"q": noise(2, 3, 8), "x": TOKENS, "m": MASK, "s": noise(1, 4, 3, 5)}, {"b": noise(24)}),
+    ("SkipSimplifiedLayerNormalization<epsilon=0.1>(x, x, w, w)", {"x": TOKENS}, {"w": noise(8)}),
     ('FusedConv<activation="HardSigmoid", activation_params=[0.3,0.4], pads=[1,1,1,1]>(x, w, b, x)',
      {"x": X}, {"w": noise(4, 4, 3, 3) / 6, "b": noise(4)}),
     ('FusedGemm<activation="LeakyRelu", activation_alpha=0.3, transB=1>(x, w, b)',
@@ -118,6 +135,51 @@ def test_a_vast_box_takes_no_vast_time():
 def test_a_layer_norm_that_the_optimizer_put_into_an_old_file():
     model = model_on("y = LayerNormalization(x, w, w)", {"x": X}, 12, w=noise(9))
     assert_same(run_here(model, X, device="reference"), run_in_peer(model, X))
+
+
+def test_the_optimizers_embedding_and_its_simplified_norm():
+    inputs = {"t": whole(0, 9, 2, 5).astype("i4"), "m": MASK}
+    body = """e, n = com.microsoft.EmbedLayerNormalization(t, m, a, b, c, w, w, m)
+        s = SimplifiedLayerNormalization<epsilon=0.5>(e, w)
+        y = com.microsoft.Attention<num_heads=2>(s, p, q, n)"""
+    weights = {"a": noise(9, 8), "b": noise(6, 8), "c": noise(2, 8), "w": noise(8)}
+    model = model_on(body, inputs, p=noise(8, 24), q=noise(24), **weights)
+    assert_same(run_here(model, *inputs.values()), run_in_peer(model, *inputs.values()))
+
+
+def test_one_plan_transforms_any_length():
+    text = """g (float[N,L,1] x) => (float[N,K,2] y, float[N,L,1] again) {
+        y = DFT<onesided=1>(x) s = Shape<start=1, end=2>(x) n = Squeeze(s)
+        again = DFT<onesided=1, inverse=1>(y, n)
+    }"""
+    model = Model(read(model_of(text, 17)))
+    for length in (12, 13, 31, 64):
+        y, again = model(x := noise(3, length, 1))
+        assert_same([y, again], [np.fft.rfft(x, axis=1).astype("c8").view("f4"), x])
+        assert not y[:, 0, 1].any()  # or its phase would be π in one row and -π in the next
+    assert len(planner_of(model)._families._loaded.items()) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p, y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)",
+        """s = Shape<start=2>(x) b = Constant<value_ints=[1,1]>()
+           t = Constant<value_ints=[0,0,-1]>() r = Reshape(x, t) y = Col2Im(r, s, b)""",
+        "s = Shape<end=1>(x) c = ConstantOfShape<value=bool[1] {1}>(s) y = Compress<axis=0>(x, c)",
+        """a = Constant<value_ints=[2]>() b = Constant<value_ints=[-1]>() p = Slice(x, a, b, a)
+           i = ArgMax<axis=1>(p) g = GatherElements<axis=1>(p, i) h = GatherElements<axis=1>(x, i)
+           u = Add(g, h) y = ScatterElements<axis=1>(x, i, u)""",
+    ],
+    ids=["MaxPool", "Col2Im", "Compress", "Elements"],
+)
+def test_an_op_leaves_its_sizes_free(body, monkeypatch):
+    proto = model_of(f"g (float[N,3,H,W] x) => (y) {{ {body} }}")
+    model = Model(read(proto))
+    model(noise(2, 3, 9, 8))
+    monkeypatch.delattr(Planner, "graph")  # so that it cannot plan again
+    for x in (noise(3, 3, 12, 7), noise(5, 3, 10, 13)):
+        assert_same([model(x)], run_in_peer(proto, x))
 
 
 def test_image_scaler():

@@ -89,11 +89,17 @@ def test_unsupported_ops_are_listed_with_counts_before_any_weight_is_read():
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         (b"PK\x03\x04....", "PyTorch checkpoint"),
         (b"\x1c\0\0\0TFL3....", "TensorFlow Lite"),
+        (b"\x14\0\0\0ORTM....", "ONNX Runtime's own format"),
     ],
 )
 def test_other_files_are_named_for_what_they_are(content, words, tmp_path):
     (tmp_path / "net.onnx").write_bytes(content)
     assert words in refusal(tmp_path / "net.onnx")
+
+
+def test_a_file_laid_out_for_one_processor_points_to_its_original():
+    model = model_of("g (float[2] x) => (y) { y = com.microsoft.nchwc.ReorderInput(x) }")
+    assert "optimized from" in refusal(model, cenote.UnsupportedError)
 
 
 def test_missing_and_truncated_files(net, tmp_path):

@@ -49,6 +49,10 @@ def parse_model(content: bytes, name: str) -> onnx.ModelProto:
         return model
     if content[4:8] == b"TFL3":
         raise NotAModelError(f"{name} is a TensorFlow Lite file, not ONNX; convert it with tf2onnx")
+    if content[4:8] == b"ORTM":
+        raise NotAModelError(
+            f"{name} is in ONNX Runtime's own format; use the .onnx file that it was made from"
+        )
     if not content:
         raise NotAModelError(f"{name} is empty; download or export it again")
     if content.startswith(b"\x08"):  # the tag of `ir_version`, which every writer puts first

@@ -175,6 +175,11 @@ class Parser:
     def parse(self) -> Program:
         context = _Context(_opset(self._model, 1), {}, 0, self._bodies)
         program = self._graph(self._model.graph, context)
+        if any(op.startswith("com.microsoft.nchwc.") for op in self._lacking):
+            raise UnsupportedError(
+                "ONNX Runtime has laid this model out for one processor (com.microsoft.nchwc); "
+                "use the file that it was optimized from"
+            )
         if self._lacking:
             listed = ", ".join(f"{op} (×{count})" for op, count in self._lacking.most_common())
             raise UnsupportedError(

@@ -20,6 +20,7 @@ from cenote.frontends.onnx.converters import (  # noqa: F401
     sampling,
     shapes,
     spectra,
+    transformers,
     trigonometry,
 )
 from cenote.frontends.onnx.converters.table import CONVERTERS, OLDEST_OPSET, Converter

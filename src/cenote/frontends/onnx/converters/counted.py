@@ -18,6 +18,7 @@ from cenote.graph import Constant
 from cenote.ops import Term
 from cenote.ops.indexing import Gather, axis_first
 from cenote.ops.selection import NonMaxSuppression, NonZero, Unique
+from cenote.sizes import least, span
 from cenote.spec import BOOL, FLOAT32
 
 
@@ -30,7 +31,7 @@ def non_zero(x: Term) -> tuple[Term, ...]:
 def compress(x: Term, condition: Term, *, axis: int | None = None) -> tuple[Term, ...]:
     require(condition.ndim == 1, f"the condition has shape {condition.shape}; it needs one axis")
     x, axis = _along(x, axis)
-    within = range(min(condition.shape[0], x.shape[axis]))
+    within = span(least(condition.shape[0], x.shape[axis]))
     return sliced(condition, {0: within}).apply_all(NonZero())
 
 
@@ -48,7 +49,7 @@ def non_max_suppression(
     scores: Term,
     limit: Term | None = None,
     overlap: Term | None = None,
-    least: Term | None = None,
+    floor: Term | None = None,
     *,
     center_point_box: int,
 ) -> tuple[Term, ...]:
@@ -57,7 +58,7 @@ def non_max_suppression(
         scores,
         limit or int64(0),
         overlap or Constant(np.array(0, FLOAT32)),
-        least or Constant(np.array(-np.inf, FLOAT32)),
+        floor or Constant(np.array(-np.inf, FLOAT32)),
     )
 
 

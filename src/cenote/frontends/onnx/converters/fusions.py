@@ -35,7 +35,7 @@ def _activated(y: Term, name: str, *parameters: float) -> Term:
     return y.apply(_ACTIVATIONS[name](*parameters))
 
 
-def _plus(y: Term, *terms: Term | None) -> Term:
+def plus(y: Term, *terms: Term | None) -> Term:
     return sum(filter(None, terms), y)
 
 
@@ -66,7 +66,7 @@ def fused_conv(
         pads=pads,
         dilations=dilations,
     )
-    return _activated(_plus(y, addend), activation, *activation_params)
+    return _activated(plus(y, addend), activation, *activation_params)
 
 
 @converts("com.microsoft.FusedGemm")
@@ -121,7 +121,7 @@ def matmul_integer_to_float(
     b_zero: Term | None = None,
     bias: Term | None = None,
 ) -> Term:
-    return _plus(matmul_integer(a, b, a_zero, b_zero).astype(FLOAT32) * (a_scale * b_scale), bias)
+    return plus(matmul_integer(a, b, a_zero, b_zero).astype(FLOAT32) * (a_scale * b_scale), bias)
 
 
 @converts("com.microsoft.DynamicQuantizeMatMul")
@@ -139,12 +139,12 @@ def quick_gelu(x: Term, *, alpha: float = 1.702) -> Term:
 
 @converts("com.microsoft.Gelu", "com.microsoft.BiasGelu")
 def gelu(x: Term, bias: Term | None = None) -> Term:
-    return _plus(x, bias).apply(act.Gelu())
+    return plus(x, bias).apply(act.Gelu())
 
 
 @converts("com.microsoft.FastGelu")
 def fast_gelu(x: Term, bias: Term | None = None) -> Term:
-    return _plus(x, bias).apply(act.Gelu(approximate=True))
+    return plus(x, bias).apply(act.Gelu(approximate=True))
 
 
 @converts("com.microsoft.SkipLayerNormalization")
@@ -158,7 +158,7 @@ def skip_layer_norm(
     dtypes: Sequence[DType],
     epsilon: float = 1e-12,
 ) -> list[Term]:
-    total = _plus(x, skip, bias)
+    total = plus(x, skip, bias)
     results = normalization.layer_norm(
         total, scale, shift, axis=-1, epsilon=epsilon, stash_type=TensorProto.FLOAT, dtypes=dtypes
     )

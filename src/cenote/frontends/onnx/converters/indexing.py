@@ -58,7 +58,7 @@ def gather(x: Term, indices: Term, *, axis: int) -> Term:
 @converts("GatherElements")
 def gather_elements(x: Term, indices: Term, *, axis: int) -> Term:
     axis = axis_of(axis, x.ndim)
-    used = {other: range(indices.shape[other]) for other in _narrower(x, indices, axis)}
+    used = {other: span(indices.shape[other]) for other in _narrower(x, indices, axis)}
     return build(GatherElements(axis), sliced(x, used), indices)
 
 
@@ -134,7 +134,7 @@ def scatter_elements(
     axis = axis_of(axis, x.ndim)
     for other in _narrower(x, indices, axis):
         edge = indices.shape[other]
-        used, rest = (sliced(x, {other: r}) for r in (range(edge), range(edge, x.shape[other])))
+        used, rest = (sliced(x, {other: r}) for r in (span(edge), span(edge, x.shape[other])))
         used = scatter_elements(used, indices, updates, axis=axis, reduction=reduction)
         return concat(used, rest, axis=other)
     if reduction != "mean":
@@ -222,5 +222,5 @@ def columns_to_image(
             counting(axis.kernel, 0, 2) * axis.dilation + counting(axis.length, 1, 2) * axis.stride
         )
         y = y.apply(ScatterAdd(index, axis.before + axis.size + axis.after), cells)
-        y = sliced(y, {index: range(axis.before, axis.before + axis.size)})
+        y = sliced(y, {index: span(axis.before, axis.before + axis.size)})
     return y

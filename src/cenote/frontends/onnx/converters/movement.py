@@ -23,9 +23,12 @@ from cenote.ops import Term
 from cenote.ops.elementwise import broadcast
 from cenote.ops.movement import Broadcast, Concat, Pad, Slice
 from cenote.sizes import is_free, least, length_of, most, span, spans, surely
-from cenote.spec import INT64, Spec
+from cenote.spec import INT64, DType, Spec
 from cenote.support.limits import require_memory
 from cenote.window import ceil_div
+
+# ONNX Runtime reads these as "to the end" also going backwards, where ONNX would keep nothing.
+_OPEN_ENDS = 2**31 - 1, 2**63 - 1
 
 
 def sliced(x: Term, kept: dict[int, range]) -> Term:
@@ -80,6 +83,8 @@ def slice_(
     ends: Numbers = None,
     axes: Numbers = None,
     steps: Numbers = None,
+    *,
+    literal: DType | None,
 ) -> Term:
     first, stops = integers(starts, "starts"), integers(ends, "ends")
     chosen = axes_of(axes, x.ndim) or range(len(first))
@@ -88,7 +93,8 @@ def slice_(
     for axis, start, stop, step in zip(chosen, first, stops, strides, strict=True):
         # Going backwards from before the start, ONNX keeps the first element and Python none.
         first_kept = start if step > 0 else most(start, -x.shape[axis])
-        kept[axis] = spans.sliced(x.shape[axis], slice(first_kept, stop, step))
+        is_open = literal is None and not is_free(stop) and stop in _OPEN_ENDS
+        kept[axis] = spans.sliced(x.shape[axis], slice(first_kept, None if is_open else stop, step))
     return sliced(x, kept)
 
 

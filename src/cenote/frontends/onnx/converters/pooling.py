@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from cenote.frontends.onnx.converters.operands import (
     Numbers,
+    counting,
     int64,
     integers,
     require,
@@ -48,9 +47,9 @@ def max_pool(
     y, indices = x.apply_all(MaxPoolWithIndices(window, spatial_axes(x)))
     require_memory(Spec(x.shape[:2], INT64), "its indices")
     # ONNX counts over the whole tensor, where we count within a plane.
-    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(window))
+    planes = counting(math.prod(x.shape[:2]), 0, 1).reshape((*x.shape[:2], *[1] * len(window)))
     inner = _column_major(indices, x.shape[2:]) if storage_order else indices
-    return [y, inner + int64(planes * math.prod(x.shape[2:]))]
+    return [y, inner + planes * int64(math.prod(x.shape[2:]))]
 
 
 @converts("AveragePool")
