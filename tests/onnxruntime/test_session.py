@@ -79,6 +79,13 @@ def test_an_initializer_is_overridden_for_one_run(session):
     assert_same(session.run(["y"], FEED), [FEED["x"] * np.float32([2, 3])])
 
 
+def test_outputs_that_the_file_does_not_describe(ort):
+    text = "g (float[N,2] x) => (float[] y) { at = NonZero(x) y = Relu(x) }"
+    assert ort.InferenceSession(content(text)).get_outputs()[0].shape == ["N", 2]
+    exposed = ort.InferenceSession(content(text.replace("float[] y", "y, at")))
+    assert [y.type for y in exposed.get_outputs()] == ["tensor(float)", "tensor(int64)"]
+
+
 def test_a_sequence_as_an_output(ort):
     text = "g (float[2] x) => (seq(float[2]) both) { n = Neg(x) both = SequenceConstruct(x, n) }"
     session, x = ort.InferenceSession(content(text)), noise(2)

@@ -99,9 +99,8 @@ class InferenceSession:
         return self._arguments(self._runner.model.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        """The outputs, as the file declares them."""
-        declared = self._runner.details.outputs
-        return self._arguments(declared if all(declared) else self._runner.model.outputs)
+        """The outputs, as the file declares them. Shapes that it leaves out are worked out."""
+        return self._arguments(self._runner.model.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a value in the file, and that a run may be given."""

@@ -115,6 +115,11 @@ def pieces_of(size: int, split: int | Sequence[int]) -> list[range]:
     return [range(start, min(stop, size)) for start, stop in itertools.pairwise(edges)]
 
 
+def drops_axis(split: int | Sequence[int], keepdims: int) -> bool:
+    """ONNX says only with no `split`, but PyTorch's `unbind` gives 1, as ONNX Runtime allows."""
+    return not keepdims and not isinstance(split, Sequence) and split == 1
+
+
 def listed(*items: Array) -> Results:
     return (list(items),)
 
@@ -138,8 +143,8 @@ def erased(items: list[Array], position: Array | None = None) -> Results:
 
 
 def split_up(x: Array, split: Array | None = None, *, axis: int, keepdims: int) -> Results:
-    pieces = pieces_of(x.shape[axis], 1 if split is None else split.tolist())
-    is_dropped = split is None and not keepdims
+    lengths = 1 if split is None else split.tolist()
+    pieces, is_dropped = pieces_of(x.shape[axis], lengths), drops_axis(lengths, keepdims)
     return ([np.asarray(x.take(piece[0] if is_dropped else piece, axis)) for piece in pieces],)
 
 

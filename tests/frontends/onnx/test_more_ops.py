@@ -182,6 +182,17 @@ def test_an_op_leaves_its_sizes_free(body, monkeypatch):
         assert_same([model(x)], run_in_peer(proto, x))
 
 
+@pytest.mark.parametrize("op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
+def test_a_pool_overhangs_a_short_axis_by_under_a_stride(op):
+    pool = f"{op}kernel_shape=[3,2], strides=[2,2], pads=[0,1,0,0]>"
+    proto = model_of(f"g (float[1,2,H,W] x) => (y) {{ y = {pool}(x) }}")
+    model = Model(read(proto))
+    for x in (noise(1, 2, 6, 8), noise(1, 2, 2, 8), noise(1, 2, 2, 11), noise(1, 2, 4, 8)):
+        assert_same([model(x)], run_in_peer(proto, x))
+    with pytest.raises(cenote.ArgumentError, match="spans 3 on spatial axis 0"):
+        model(noise(1, 2, 1, 8))
+
+
 def test_image_scaler():
     model = model_on("y = ImageScaler<scale=2.0, bias=[1.0,2.0,3.0,4.0]>(x)", {"x": X}, 7)
     assert_same(run_here(model, X), [X * 2 + np.float32([1, 2, 3, 4])[:, None, None]])

@@ -284,6 +284,14 @@ def test_a_chunk_is_a_slice():
     assert len(read(proto).steps.steps) == 1
 
 
+@pytest.mark.parametrize(
+    "use", ["SequenceAt(rows, one)", "ConcatFromSequence<axis = 0, new_axis = 1>(rows)"]
+)
+def test_pytorchs_unbind_drops_the_axis(use):
+    text = f"g (float[N,3] x) => (y) {{ rows = SplitToSequence<keepdims = 0>(x, one) y = {use} }}"
+    agree(model_of(text, one=np.array(1)), (noise(4, 3),), (noise(2, 3),))
+
+
 def test_what_needs_one_graph_says_so():
     with pytest.raises(cenote.UnsupportedError, match="runs in stages"):
         cenote.quantize(Model(read(detector(1))), [PHOTOS[0][0]])

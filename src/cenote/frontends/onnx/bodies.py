@@ -63,7 +63,7 @@ class Bodies:
         arrays: Sequence[Array],
     ) -> "Bodies":
         def model() -> onnx.ModelProto:
-            pairs = zip(function.input, map(self._types.get, call.input), strict=False)
+            pairs = zip(function.input, map(self.types.get, call.input), strict=False)
             inputs = [helper.make_value_info(name, kind) for name, kind in pairs if kind]
             graph = helper.make_graph([_bound(x, bindings) for x in function.node], "", inputs, [])
             return helper.make_model(graph, opset_imports=function.opset_import)
@@ -79,7 +79,7 @@ class Bodies:
         return whole
 
     @cached_property
-    def _types(self) -> dict[str, TypeProto]:
+    def types(self) -> dict[str, TypeProto]:
         """Most bodies depend on their inputs' types, and some on their shapes."""
         model, found = self._with_data(self._model(), _MOST_READ), {}
         with contextlib.suppress(*_REFUSALS):
@@ -126,7 +126,7 @@ class Bodies:
         holder = self._with_data(onnx.ModelProto(graph=onnx.GraphProto(node=[node])), math.inf)
         formals = [*schema.inputs, *schema.inputs[-1:] * len(node.input)]
         types = [
-            self._types.get(name, _usual_type(formal.types)) if name else TypeProto()
+            self.types.get(name, _usual_type(formal.types)) if name else TypeProto()
             for name, formal in zip(node.input, formals, strict=False)
         ]
         with contextlib.suppress(*_REFUSALS):

@@ -9,6 +9,7 @@ from typing import Self
 import onnx
 
 from cenote.errors import ArgumentError, FileError, UnsupportedError
+from cenote.frontends.onnx.bodies import Bodies
 from cenote.frontends.onnx.container import (
     dtype_of,
     external_files_of,
@@ -45,7 +46,7 @@ class OnnxSource:
         self.inputs = tuple(port_of(declared[name]) for name in self._program.inputs)
         self.output_names = self._program.outputs
         self.metadata = {text(entry.key): text(entry.value) for entry in model.metadata_props}
-        self.details = _details(model, self._program)
+        self.details = _details(model, self._program, arrays)
         self.example = _example(self.inputs)
         self._literal = False
 
@@ -103,7 +104,7 @@ class OnnxSource:
         write(model, self.arrays, path)
 
 
-def _details(model: onnx.ModelProto, program: Program) -> Details:
+def _details(model: onnx.ModelProto, program: Program, arrays: Sequence[Array]) -> Details:
     graph = model.graph
     about = {
         "producer_name": text(model.producer_name),
@@ -114,7 +115,13 @@ def _details(model: onnx.ModelProto, program: Program) -> Details:
         "version": model.model_version,
     }
     outputs, sequences = list(program.declared), []
+    inference = Bodies(lambda: model, arrays)
     for index, item in enumerate(graph.output):
+        # People expose a value by adding only its name to the outputs.
+        if not item.type.ListFields() and (found := inference.types.get(item.name)):
+            item = onnx.ValueInfoProto(name=item.name, type=found)
+            if found.tensor_type.elem_type:  # its shape may rest on stale notes in the file
+                outputs[index] = port_of(item)._replace(shape=None)
         if code := item.type.sequence_type.elem_type.tensor_type.elem_type:
             sequences.append(name := text(item.name))
             outputs[index] = Port(name, None, dtype_of(code, f"output {name!r}"))

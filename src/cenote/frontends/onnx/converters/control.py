@@ -95,7 +95,8 @@ def piece(x: Term, split: Numbers, position: Numbers, *, axis: int, keepdims: in
     lengths = integers(split, "split") if is_list else number(split, "split", 1)
     pieces = between.pieces_of(x.shape[axis], lengths)
     y = sliced(x, {axis: pieces[between.position_in(len(pieces), number(position, "position"))]})
-    return y.reshape(y.shape[:axis] + y.shape[axis + 1 :]) if split is None and not keepdims else y
+    is_dropped = between.drops_axis(lengths, keepdims)
+    return y.reshape(y.shape[:axis] + y.shape[axis + 1 :]) if is_dropped else y
 
 
 @_between("ConcatFromSequence", sequences=False)

@@ -12,7 +12,7 @@ from cenote.frontends.onnx.converters.operands import (
     spatial_axes,
 )
 from cenote.frontends.onnx.converters.table import converts
-from cenote.frontends.onnx.converters.windows import forward_window, transposed_window
+from cenote.frontends.onnx.converters.windows import pooling_window, transposed_window
 from cenote.ops import Term
 from cenote.ops.pooling import AvgPool, LpPool, MaxPool, MaxPoolWithIndices, MaxUnpool
 from cenote.ops.reduction import Max
@@ -41,7 +41,7 @@ def max_pool(
     ceil_mode: int = 0,
     storage_order: int = 0,
 ) -> Term | list[Term]:
-    window = forward_window(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    window = pooling_window(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
     if outputs == 1:
         return x.apply(MaxPool(window, spatial_axes(x)))
     y, indices = x.apply_all(MaxPoolWithIndices(window, spatial_axes(x)))
@@ -65,7 +65,7 @@ def average_pool(
     dilations: Sequence[int] = (),
     ceil_mode: int = 0,
 ) -> Term:
-    window = forward_window(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    window = pooling_window(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
     if literal is not None:
         # The onnx package counts the cells that `ceil_mode` adds as padding. PyTorch, whose
         # exports set these attributes, and ONNX Runtime never count them.
@@ -85,7 +85,7 @@ def lp_pool(
     dilations: Sequence[int] = (),
     ceil_mode: int = 0,
 ) -> Term:
-    window = forward_window(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    window = pooling_window(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
     return x.apply(LpPool(window, spatial_axes(x), float(p)))
 
 

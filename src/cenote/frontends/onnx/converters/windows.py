@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cenote.errors import ArgumentError
 from cenote.frontends.onnx.converters.operands import require, require_choice, spatial_axes
 from cenote.ops import Term
 from cenote.sizes import hint, most
@@ -50,6 +51,29 @@ def forward_window(
     rounding: Rounding = "ceil_drop" if ceil_mode else "floor"
     geometry = (kernel, strides or 1, padding, dilations or 1, rounding)
     return bounded(make_window("the window", x.shape[2:], *geometry, names=_NAMES))
+
+
+def pooling_window(
+    x: Term,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: Sequence[int],
+    auto_pad: str,
+    ceil_mode: int,
+) -> Window:
+    """ONNX Runtime rounds towards 0, so a kernel may overhang a short axis by under a stride."""
+    try:
+        return forward_window(x, kernel, strides, pads, dilations, auto_pad, ceil_mode)
+    except ArgumentError:
+        if not all(x.shape[2:]):
+            raise
+        rounded_up = forward_window(x, kernel, strides, pads, dilations, auto_pad, 1)
+    floors = (
+        Axis.padded(a.size, a.kernel, a.stride, a.dilation, (a.before, a.after), "floor")
+        for a in rounded_up
+    )
+    return tuple(a if a.length > 0 else up for a, up in zip(floors, rounded_up, strict=True))
 
 
 def transposed_window(
