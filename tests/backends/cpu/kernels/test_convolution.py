@@ -70,6 +70,14 @@ def test_many_pixels_are_split_for_the_weight_gradient(rng):
     check_all_three(rng, make_window("", (45, 47), 3, 1, 1), (1, 3, 7), batch=9)
 
 
+@pytest.mark.parametrize(("kernel", "channels"), [(3, (11, 4, 4)), (5, (9, 2, 2))])
+def test_narrow_groups_have_their_own_weight_gradient(target, rng, kernel, channels):
+    window = make_window("", (23, 25), kernel, 1, 1)
+    x, _, y = conv_operands(rng, window, *channels, batch=3)
+    assert "grouped gradient" in kernels_of(ConvWeightGrad(window, channels[0]), x, y)[0]
+    check(ConvWeightGrad(window, channels[0]), x, y)
+
+
 @pytest.mark.parametrize("kind", CHANNELS)
 @pytest.mark.parametrize("kernel", [1, 3])
 @pytest.mark.parametrize("activation", [HardSwish(), Silu()])

@@ -1,4 +1,4 @@
-"""Groups too narrow to fill a register tile, as in ResNeXt and RegNet.
+"""Groups too narrow to fill a register tile, as in ResNeXt and RegNet, and their weight gradient.
 
 A vector holds whole groups, and each lane multiplies its own input channel, with no broadcast.
 Between passes over the taps the sums rotate within each group, so that every output's sum
@@ -27,6 +27,10 @@ from cenote.window import Window, ceil_div
 WAYS = 2
 # A unit is about this many pixels, over which one vector's weights stay in the first-level cache.
 UNIT_PIXELS = 64
+# The gradient stores a whole filter for each unit, so its units are longer.
+GRADIENT_PIXELS = 512
+# Each tap that it sums at a time takes a general register.
+MOST_TAPS = 9
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,52 @@ class Grouped(Kernel):
 
     def __str__(self) -> str:
         return f"grouped {self.pixels}×{self.lanes}"
+
+
+@dataclass(frozen=True)
+class GroupedGradient(Kernel):
+    """A unit sums a band of rows, for one vector of inputs, into `partial[band, output, tap]`.
+
+    Each group's lanes all take the slope of one of its outputs.
+    """
+
+    width: int
+    taps: int
+    """How many it sums at a time. The last of such runs overlaps."""
+    lanes: int
+
+    def emit(self, k: KernelBuilder) -> None:
+        *outer_sizes, length = k["lengths"]
+        band, lanes, zero = k["band"], self.lanes, k.const(Type.of(k["x"].dtype, self.lanes), 0)
+        firsts = [lane - lane % self.width for lane in range(lanes)]
+        with (
+            k.units() as unit,
+            k.loop(0, k["tap_count"], self.taps, nonempty=True) as position,
+            k.loop(0, self.width, WAYS, nonempty=True) as output,
+        ):
+            piece, vector = k.unravel(unit, [0, k.ceil_div(k["channels"], lanes)])
+            channel = k.minimum(vector * lanes, k["channels"] - lanes)
+            tap = k.minimum(position, k["tap_count"] - self.taps)
+            starts = [k["x"] + (k["taps"][tap + n] + channel) for n in range(self.taps)]
+            sums = [[k.variable(zero) for _ in range(WAYS)] for _ in starts]
+            with k.loop(piece * band, k.minimum((piece + 1) * band, k["rows"])) as row:
+                corner = k.dot(k.unravel(row, outer_sizes), k["x_strides"][:-1])
+                dy = k["dy"] + (row * length * k["dy_pitch"] + channel + output)
+                with k.loop(length, nonempty=True) as column:
+                    near = (dy + column * k["dy_pitch"]).load(lanes, firsts[-1] + WAYS)
+                    slopes = [near.shuffle([n + way for n in firsts]) for way in range(WAYS)]
+                    offset = corner + column * k["x_strides"][-1]
+                    for start, line in zip(starts, sums, strict=True):
+                        x = (start + offset).load(lanes)
+                        for total, slope in zip(line, slopes, strict=True):
+                            total.value = k.fma(x, slope, total.value)
+            for n, line in enumerate(sums):
+                for way, total in enumerate(line):
+                    slot = (piece * self.width + output + way) * k["tap_count"] + tap + n
+                    (k["partial"] + (slot * k["channels"] + channel)).store(total.value)
+
+    def __str__(self) -> str:
+        return f"grouped gradient {self.taps}×{self.lanes}"
 
 
 def has_narrow_groups(target: Target, filters: Filters, window: Window) -> bool:
@@ -142,3 +192,31 @@ def grouped(lowering: Lowering, x: View, filters: Filters, window: Window, outpu
         band=band,
         **output.arguments(),
     )
+
+
+def grouped_gradient(lowering: Lowering, x: View, dy: View, window: Window, width: int) -> View:
+    """Partial sums, as (bands, a group's outputs, taps, channels)."""
+    corners, taps = windows_of(padded(lowering, x, window, pitch=skewed(x.shape[-1])), window)
+    *outer, length, channels = dy.shape
+    lanes, rows = lowering.target.lanes(x.dtype), math.prod(outer)
+    band, vectors = ceil_div(GRADIENT_PIXELS, length), ceil_div(channels, lanes)
+    most_taps = min((lowering.target.registers - WAYS - 2) // WAYS, MOST_TAPS)
+    run = ceil_div(len(taps), ceil_div(len(taps), most_taps))
+    partial = lowering.temporary((ceil_div(rows, band), width, len(taps), channels), x.dtype)
+    lowering.call(
+        GroupedGradient(width, run, lanes),
+        partial.shape[0] * vectors,
+        rows * length * vectors * width * len(taps),
+        x=corners,
+        x_strides=corners.strides[:-1],
+        lengths=dy.shape[:-1],
+        dy=dy,
+        dy_pitch=dy.pitch or 0,
+        partial=partial,
+        taps=lowering.words(taps),
+        tap_count=len(taps),
+        channels=channels,
+        rows=rows,
+        band=band,
+    )
+    return partial

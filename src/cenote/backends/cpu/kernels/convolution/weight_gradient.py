@@ -11,8 +11,10 @@ from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen import Index, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
 from cenote.backends.cpu.kernels.convolution.depthwise import depthwise_gradient, slides
+from cenote.backends.cpu.kernels.convolution.grouped import grouped_gradient, has_narrow_groups
 from cenote.backends.cpu.kernels.convolution.layer import in_two_dimensions
 from cenote.backends.cpu.kernels.convolution.operands import channel_rows
+from cenote.backends.cpu.kernels.convolution.packing import Filters
 from cenote.backends.cpu.kernels.convolution.pointwise import padded, windows_of
 from cenote.backends.cpu.kernels.convolution.tiles import Tile, Totals
 from cenote.backends.cpu.kernels.convolution.winograd.gradient import pays, winograd_gradient
@@ -21,7 +23,7 @@ from cenote.backends.cpu.kernels.reduction import reduce_views
 from cenote.backends.cpu.lowering import Lowering, lowers
 from cenote.backends.cpu.target import cache_bytes
 from cenote.graph import Node
-from cenote.ops.convolution import ConvWeightGrad
+from cenote.ops.convolution import Conv, ConvWeightGrad
 from cenote.ops.reduction import Sum
 from cenote.sizes import hint, require
 from cenote.spec import FLOAT32, INT64, WIDE_FLOATS
@@ -153,11 +155,21 @@ def _dense(
         reduce_views(lowering, Sum, [sums], [result.reshaped((1, *result.shape))])
 
 
+def _add_bands(lowering: Lowering, partial: View, width: int, result: View) -> None:
+    """`partial` is (bands, a group's outputs and then the taps, channels)."""
+    total, groups = lowering.temporary((1, *partial.shape[1:]), result.dtype), result.shape[0] // width
+    reduce_views(lowering, Sum, [partial], [total])
+    taps = math.prod(result.shape[1:-1])
+    by_group = total.reshaped((width, taps, groups, width)).transpose((2, 0, 1, 3))
+    copy(lowering, by_group, result.reshaped(by_group.shape))
+
+
 @lowers(ConvWeightGrad, dtypes=WIDE_FLOATS)
 def lower_weight_gradient(lowering: Lowering, node: Node) -> None:
     op, (x, dy), result = node.op, node.inputs, lowering.output(node.output)
     assert isinstance(op, ConvWeightGrad)
     slopes, window = lowering.rows(dy), in_two_dimensions(op.window)
+    conv = Conv(op.window, op.groups)
     if x.spec.size == 0:
         fill(lowering, 0, result)
     elif op.groups == x.shape[-1] == dy.shape[-1] > 1 and slides(window):
@@ -165,14 +177,10 @@ def lower_weight_gradient(lowering: Lowering, node: Node) -> None:
             (x.shape[0], *(a.size for a in window), op.groups)
         )
         slopes = slopes.reshaped((x.shape[0], *(a.length for a in window), op.groups))
-        partial = depthwise_gradient(lowering, images, slopes, window)
-        by_tap = lowering.temporary((1, *partial.shape[1:]), x.dtype)
-        reduce_views(lowering, Sum, [partial], [by_tap])
-        copy(
-            lowering,
-            by_tap.transpose((3, 1, 2, 0)),
-            result.reshaped((op.groups, *partial.shape[1:3], 1)),
-        )
+        _add_bands(lowering, depthwise_gradient(lowering, images, slopes, window), 1, result)
+    elif has_narrow_groups(lowering.target, filters := Filters.of(node.output, conv), op.window):
+        partial = grouped_gradient(lowering, lowering.view(x), slopes, op.window, filters.inputs)
+        _add_bands(lowering, partial, filters.inputs, result)
     elif (x.dtype, op.groups, op.strict) == (FLOAT32, 1, False) and pays(
         lowering.target, x.shape[0], op.window, x.shape[-1], dy.shape[-1]
     ):
