@@ -6,12 +6,13 @@ on those bytes. So when the last array on a block dies, the block waits for the 
 
 import math
 import weakref
-from collections import deque
+from collections import Counter, deque
 
 import numpy as np
 
 from cenote.errors import DeviceError
 from cenote.spec import BYTE, Array, DType, Shape
+from cenote.support.limits import machine_bytes
 
 ALIGNMENT = 64
 # Below this, malloc recycles memory by itself and is quicker about it.
@@ -20,6 +21,9 @@ POOLED_FROM = 32 << 10
 MAX_IDLE_BYTES = 512 << 20
 # and when a new block would bring all blocks to this multiple of the most ever in use at once.
 MAX_GROWTH = 1.5
+# A training step frees all that it saved, and the next asks for the same. So a block that is needed
+# again after it went back raises that total, up to this size and this share of the memory.
+MAX_RAISED_BYTES, MAX_RAISED_SHARE = 8 << 30, 0.25
 
 
 class _Lease(weakref.ref[Array]):
@@ -40,6 +44,8 @@ class _Pool:
         self._leases: dict[int, _Lease] = {}
         self._idle_bytes = 0  # a race may put this off; `_trim` counts afresh
         self._peak = 0
+        self._room = MAX_IDLE_BYTES
+        self._shed = Counter[int]()  # by size, the blocks that there was no room for
 
     def take(self, nbytes: int) -> Array:
         block = self._waiting_block(nbytes) or self._new_block(_size_class(nbytes))
@@ -67,6 +73,10 @@ class _Pool:
         self._trim(int(MAX_GROWTH * max(self._peak, in_use)) - in_use)
         block = aligned_bytes(size).data
         self._peak = max(self._peak, in_use)
+        if self._shed[size] > 0:
+            self._shed[size] -= 1
+            most = min(MAX_RAISED_BYTES, int(MAX_RAISED_SHARE * machine_bytes()))
+            self._room += size if self._room + size <= most else 0
         return block
 
     def _give_back(self, lease: _Lease) -> None:
@@ -76,11 +86,12 @@ class _Pool:
         blocks.append(lease.block)
         self._idle[size] = blocks  # last in the dict, as the most recently used
         self._idle_bytes += size
-        if self._idle_bytes > MAX_IDLE_BYTES:
-            self._trim(MAX_IDLE_BYTES)
+        if self._idle_bytes > self._room:
+            self._shed.update(self._trim(self._room))
 
-    def _trim(self, allowed: int) -> None:
-        sizes = list(self._idle.items())
+    def _trim(self, allowed: int) -> list[int]:
+        """The sizes of the blocks that went."""
+        sizes, gone = list(self._idle.items()), []
         total = sum(size * len(blocks) for size, blocks in sizes)
         for size, blocks in sizes:
             while total > allowed and blocks:
@@ -89,7 +100,9 @@ class _Pool:
                 except IndexError:  # another thread took it first
                     break
                 total -= size
+                gone.append(size)
         self._idle_bytes = total
+        return gone
 
 
 _pool = _Pool()
