@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cenote.backends import get_backend
-from cenote.backends.cpu.kernels.convolution import weight_gradient
+from cenote.backends.cpu.kernels.convolution import epilogue, weight_gradient
 from cenote.graph import Constant, apply
 from cenote.ops.activation import HardSwish, Silu
 from cenote.ops.convolution import Conv, ConvTranspose, ConvWeightGrad
@@ -39,6 +39,29 @@ def test_random_windows(target, rng, kind):
     for channels in CHANNELS[kind]:
         for rank in (2, 2, int(rng.choice([1, 3]))):
             check_all_three(rng, random_window(rng, rank), channels)
+
+
+@pytest.mark.parametrize("kind", CHANNELS)
+def test_layers_that_stream(rng, monkeypatch, kind):
+    monkeypatch.setattr(epilogue, "STREAMING_CACHES", 0)
+    for rank in (1, 2, 2, 3):
+        check_all_three(rng, random_window(rng, rank), CHANNELS[kind][0])
+    check_all_three(rng, make_window("", (7, 9), 1), CHANNELS[kind][0])
+
+
+def test_winograd_streams(rng, monkeypatch):
+    monkeypatch.setattr(epilogue, "STREAMING_CACHES", 0)
+    window = make_window("", (61, 66), 3, 1, 1)
+    x, weight, _ = conv_operands(rng, window, 1, 32, 80, batch=3)
+    assert "winograd F" in kernels_of(Conv(window), x, weight)[0]
+    check(Conv(window), x, weight)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 2)])
+def test_pixels_that_clash_in_the_cache_are_packed(target, rng, kernel, stride):
+    window = make_window("", (21, 19), kernel, stride, kernel // 2)
+    x, _, y = conv_operands(rng, window, 1, 128, 67, batch=3)
+    check(ConvWeightGrad(window), x, y)
 
 
 @pytest.mark.parametrize("kind", CHANNELS)

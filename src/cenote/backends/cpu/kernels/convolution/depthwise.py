@@ -14,7 +14,7 @@ from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen import I32, Pointer, Type, Val
 from cenote.backends.cpu.codegen.dots import Dot, byte_inputs
 from cenote.backends.cpu.kernel import Argument, Kernel, KernelBuilder
-from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue, Output
+from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue, Output, fetch
 from cenote.backends.cpu.kernels.convolution.packing import Filters
 from cenote.backends.cpu.lowering import Lowering
 from cenote.backends.cpu.target import cache_bytes
@@ -68,6 +68,16 @@ class Sliding(Kernel):
             rows.append(start.where(at.within(k["sizes"][0]), k["zeros"]))
         return rows
 
+    def fetch_below(self, k: KernelBuilder, image: Val, row: Val, step: Val, channel: Val) -> None:
+        """Ask for what this step will take in on the next row. It reads too little of each pixel
+        for the processor to foresee that."""
+        top = (row + 1) * k["row_stride"] - k["before"][0]
+        for tap, column in itertools.product(
+            range(self.height)[-self.stride :], range(self.stride)
+        ):
+            cell = [image, top + tap * k["row_dilation"], step * self.stride + column]
+            fetch(k["x"] + k.dot(cell, k["x_strides"]) + channel, 1)
+
     def meetings(
         self, k: KernelBuilder, rows: Sequence[Pointer], step: Val
     ) -> Iterator[tuple[Val, int, int]]:
@@ -109,6 +119,10 @@ class Depthwise(Sliding):
                 totals = [k.variable(fresh) for _ in range(self.open_windows)]
                 with k.loop(1 - self.open_windows, width, nonempty=True) as step:
                     totals[-1].value = fresh
+                    if self.epilogue.streams:
+                        self.fetch_below(k, image, row, step, channel)
+                        below = first + k.dot([1, step], k["pixel_steps"][1:])
+                        self.epilogue.prefetch(k, [below], channel, 1, level=2)
                     for x, tap, ahead in meetings(k, rows, step):
                         totals[ahead].value = self.dot.add(totals[ahead].value, x, weights[tap])
                     with k.when(step >= 0):
@@ -159,6 +173,8 @@ class DepthwiseGradient(Sliding):
                 dy = k["dy"] + (line * width * k["dy_pitch"] + channel)
                 slopes = [k.variable(zero) for _ in range(self.open_windows)]
                 with k.loop(1 - self.open_windows, width, nonempty=True) as step:
+                    self.fetch_below(k, image, row, step, channel)
+                    fetch(dy + (width + step) * k["dy_pitch"], 1)
                     newest = step + (self.open_windows - 1)
                     source = (dy + newest * k["dy_pitch"]).where(newest < width, k["zeros"])
                     slopes[-1].value = source.load(self.lanes)

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from cenote.backends.buffers import View, dense_strides
-from cenote.backends.cpu.codegen import Count, Index, Val
+from cenote.backends.cpu.codegen import Count, Index, Pointer, Val
 from cenote.backends.cpu.kernel import Argument, KernelBuilder
 from cenote.backends.cpu.kernels.convolution.tiles import Tile, Totals
 from cenote.backends.cpu.kernels.expressions import cost, emit_formula
 from cenote.backends.cpu.lowering import Lowering
+from cenote.backends.cpu.target import cache_bytes
 from cenote.graph import Node, Value
 from cenote.ops.fused import Formula, parts_of
-from cenote.sizes import length_of, matches
+from cenote.sizes import hint, length_of, matches
 from cenote.spec import INT64, Shape
 
 Reach = Literal["scalar", "channel", "pixel"]
@@ -22,6 +23,13 @@ Reach = Literal["scalar", "channel", "pixel"]
 # A costlier formula is written once, in a loop over the tile, and not once for each register.
 UNROLLED_COST = 12
 LINE_BYTES = 64
+# A layer whose images would fill the core's cache this many times finds them in main memory.
+STREAMING_CACHES = 4
+
+
+def fetch(start: Pointer, count: int, level: int = 2) -> None:
+    for offset in range(0, count, LINE_BYTES // start.dtype.itemsize):
+        (start + offset).prefetch(level=level)
 
 
 def _joined(pieces: list[tuple[Val, Index]]) -> list[tuple[Val, Index]]:
@@ -43,6 +51,8 @@ class Epilogue(NamedTuple):
     has_bias: bool
     formula: Formula
     reaches: tuple[Reach, ...]
+    streams: bool
+    """Whether the kernel should ask for what it will read and write while it multiplies."""
 
     def bias(self, k: KernelBuilder, channel: Index, lanes: int, count: Count) -> Val | None:
         return (k["bias"] + channel).load(lanes, count) if self.has_bias else None
@@ -52,7 +62,9 @@ class Epilogue(NamedTuple):
     ) -> list[Val | None]:
         return [self.bias(k, channel + v * lanes, lanes, count) for v, count in enumerate(counts)]
 
-    def prefetch(self, k: KernelBuilder, pixels: Sequence[Val], channel: Val, count: int) -> None:
+    def prefetch(
+        self, k: KernelBuilder, pixels: Sequence[Val], channel: Val, count: int, level: int = 1
+    ) -> None:
         """Ask for the lines that `count` channels of these pixels will read and write.
 
         A block touches only a part of each row, a pattern that the processor does not foresee.
@@ -60,9 +72,8 @@ class Epilogue(NamedTuple):
         operands = zip(self.reaches, k["operands"], k["pitches"], strict=True)
         arrays = [(start, pitch) for reach, start, pitch in operands if reach == "pixel"]
         for start, pitch in [*arrays, (k["y"], k["y_pitch"])]:
-            for row in (start + (pixel * pitch + channel) for pixel in pixels):
-                for offset in range(0, count, LINE_BYTES // start.dtype.itemsize):
-                    (row + offset).prefetch()
+            for pixel in pixels:
+                fetch(start + (pixel * pitch + channel), count, level)
 
     def store(self, k: KernelBuilder, total: Val, pixel: Val, channel: Val, count: Count) -> None:
         """Finish one vector. `pixel` counts rows of the whole result."""
@@ -129,8 +140,9 @@ class Output(NamedTuple):
     def of(cls, lowering: Lowering, node: Node, bias: Value | None) -> Output:
         (_, _, formula, extras), y = parts_of(node.op, node.inputs), node.output
         reaches = tuple(_reach(value) for value in extras)
+        moved = sum(hint(value.spec.nbytes) for value in (node.inputs[0], y, *extras))
         return cls(
-            Epilogue(bias is not None, formula, reaches),
+            Epilogue(bias is not None, formula, reaches, moved > STREAMING_CACHES * cache_bytes()),
             lowering.output(y, pitched=True),
             None if bias is None else lowering.dense(bias),
             [lowering.rows(value) for value in extras],

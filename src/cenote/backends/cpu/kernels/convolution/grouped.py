@@ -6,14 +6,15 @@ visits every input of its group.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cenote.backends.buffers import View
-from cenote.backends.cpu.codegen import Type, Val
+from cenote.backends.cpu.codegen import Pointer, Type, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
-from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue, Output
+from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue, Output, fetch
 from cenote.backends.cpu.kernels.convolution.packing import Filters, skewed
 from cenote.backends.cpu.kernels.convolution.pointwise import padded, windows_of
 from cenote.backends.cpu.kernels.convolution.tiles import Tile
@@ -61,6 +62,8 @@ class Grouped(Kernel):
                 with k.loop(0, width, self.pixels, nonempty=True) as position:
                     first = k.minimum(position, width - self.pixels)
                     columns = [first + p for p in range(self.pixels)]
+                    if self.epilogue.streams:
+                        self._fetch_next_band(k, x, row, columns, channel)
                     sums = [[k.variable(zero) for _ in range(WAYS)] for _ in columns]
                     with k.loop(self.width // WAYS, nonempty=True) as turn:
                         for total in (total for line in sums for total in line):
@@ -84,6 +87,15 @@ class Grouped(Kernel):
                     pixels = [row + column * k["pixel_steps"][-1] for column in columns]
                     totals = [line[:1] for line in sums]
                     self.epilogue.store_tile(k, tile, totals, pixels, channel, [lanes])
+
+    def _fetch_next_band(
+        self, k: KernelBuilder, x: Pointer, row: Val, columns: Sequence[Val], channel: Val
+    ) -> None:
+        last_tap = x + k["taps"][k["tap_count"] - 1]
+        for cell in ([k["band"], column] for column in columns):
+            fetch(last_tap + k.dot(cell, k["x_strides"][-2:]), 1)
+            pixel = row + k.dot(cell, k["pixel_steps"][-2:])
+            self.epilogue.prefetch(k, [pixel], channel, 1, level=2)
 
     def __str__(self) -> str:
         return f"grouped {self.pixels}×{self.lanes}"

@@ -55,6 +55,9 @@ class Pointwise(Kernel):
                 with k.loop(begin, end, tile.pixels, nonempty=True) as position:
                     first = k.minimum(position, width - tile.pixels)
                     columns = [first + p for p in range(tile.pixels)]
+                    if self.epilogue.streams:
+                        pixels = [row + column * k["pixel_steps"][-1] for column in columns]
+                        self.epilogue.prefetch(k, pixels, channel, len(counts) * tile.lanes)
                     totals = tile.totals(
                         k, x.dtype, self.epilogue.biases(k, channel, tile.lanes, counts)
                     )

@@ -4,7 +4,7 @@ A tile holds some output channels × vectors of one run of a filter, so it is st
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cenote.backends.buffers import View
@@ -16,7 +16,7 @@ from cenote.backends.cpu.kernels.convolution.layer import in_two_dimensions
 from cenote.backends.cpu.kernels.convolution.operands import channel_rows
 from cenote.backends.cpu.kernels.convolution.packing import Filters
 from cenote.backends.cpu.kernels.convolution.pointwise import padded, windows_of
-from cenote.backends.cpu.kernels.convolution.tiles import Tile, Totals
+from cenote.backends.cpu.kernels.convolution.tiles import Lookahead, Tile, Totals
 from cenote.backends.cpu.kernels.convolution.winograd.gradient import pays, winograd_gradient
 from cenote.backends.cpu.kernels.copying import copy, fill
 from cenote.backends.cpu.kernels.reduction import reduce_views
@@ -32,6 +32,10 @@ from cenote.window import Window, ceil_div
 # The pixels are split so that threads have work where the weight is small. Each split sums into
 # a copy of the weight, and together these stay under this size.
 MAX_SPLITS, MAX_PARTIAL_BYTES = 16, 1 << 20
+LEAST_CHUNK, MAX_CHUNK = 96, 512
+# Pixels that are a multiple of so many bytes apart share a few of the cache's sets. A copy mends
+# that, and is repaid from this many outputs on.
+CLASHING_BYTES, PACKED_OUTPUTS = 512, 64
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,12 @@ class WeightGradient(Kernel):
     """A unit is one block of one run of one group's filters, for one split of the pixels.
 
     A split is walked in chunks that fit the cache, and a call does all its units on each chunk.
+    Meanwhile it asks for the next chunk.
     """
 
     tile: Tile
+    packs: bool
+    """Whether a unit first copies its part of x into a panel."""
 
     def emit(self, k: KernelBuilder) -> None:
         grid = [k["groups"], k["run_count"], k["blocks"]]
@@ -53,6 +60,10 @@ class WeightGradient(Kernel):
             with k.loop(first, last, k["chunk"], nonempty=True) as pixel:
                 count = k.minimum(last - pixel, k["chunk"])
                 offsets = self._offsets(k, pixel, count)
+                ahead = [
+                    Lookahead.of(k["x"] + _corner(k, pixel + count), k["x_ahead"]),
+                    Lookahead.of(k["dy"] + (pixel + count) * k["dy_pitch"], k["dy_ahead"]),
+                ]
                 with k.loop(begin, end, nonempty=True) as unit:
                     group, run, block = k.unravel(unit, grid)
                     column = block * self.tile.width
@@ -61,33 +72,53 @@ class WeightGradient(Kernel):
                     filters = (split * k["groups"] + group) * k["outputs"]
                     sums = k["sums"] + (filters * k["depth"] + run * k["run_length"] + column)
                     for counts in self.tile.blocks(k, (block + 1).eq(k["blocks"])):
-                        self._block(k, x, offsets, dy, count, sums, pixel > first, counts)
+                        read = self._reader(k, x, offsets, count, counts)
+                        self._block(k, read, dy, count, sums, pixel > first, counts, ahead)
 
     def _offsets(self, k: KernelBuilder, first: Val, count: Val) -> Pointer:
         """Where each window of the chunk starts in x."""
         offsets = k.scratch(INT64)
         with k.loop(count, nonempty=True) as i:
-            offsets[i] = k.index(k.dot(k.unravel(first + i, k["lengths"]), k["x_strides"]))
+            offsets[i] = _corner(k, first + i)
         return offsets
+
+    def _reader(
+        self, k: KernelBuilder, x: Pointer, offsets: Pointer, pixels: Val, counts: Sequence[Index]
+    ) -> Callable[[Val], list[Val]]:
+        """What gives the block's vectors of x for each pixel of the chunk."""
+        lanes, width = self.tile.lanes, self.tile.width
+
+        def read(i: Val) -> list[Val]:
+            row = x + offsets[i]
+            return [(row + v * lanes).load(lanes, count) for v, count in enumerate(counts)]
+
+        if not self.packs:
+            return read
+        panel = (offsets + MAX_CHUNK).cast(x.dtype)
+        with k.loop(pixels, nonempty=True) as i:
+            for v, vector in enumerate(read(i)):
+                (panel + (i * width + v * lanes)).store(vector)
+        return lambda i: [(panel + (i * width + v * lanes)).load(lanes) for v in range(len(counts))]
 
     def _block(
         self,
         k: KernelBuilder,
-        x: Pointer,
-        offsets: Pointer,
+        read: Callable[[Val], list[Val]],
         dy: Pointer,
         pixels: Val,
         sums: Pointer,
         adds: Val,
         counts: Sequence[Index],
+        ahead: Sequence[Lookahead],
     ) -> None:
         tile, lanes = self.tile, self.tile.lanes
         with k.loop(0, k["outputs"], tile.pixels, nonempty=True) as position:
             first = k.minimum(position, k["outputs"] - tile.pixels)
-            totals: Totals = tile.totals(k, x.dtype, [None] * len(counts))
+            totals: Totals = tile.totals(k, dy.dtype, [None] * len(counts))
             with k.loop(pixels, nonempty=True) as i:
-                row, slopes = x + offsets[i], dy + (first + i * k["dy_pitch"])
-                columns = [(row + v * lanes).load(lanes, count) for v, count in enumerate(counts)]
+                columns, slopes = read(i), dy + (first + i * k["dy_pitch"])
+                for lookahead in ahead:
+                    lookahead.advance()
                 for p, line in enumerate(totals):
                     slope = slopes[p].splat(lanes)
                     for total, column in zip(line, columns, strict=True):
@@ -106,6 +137,10 @@ class WeightGradient(Kernel):
         return f"weight gradient {self.tile}"
 
 
+def _corner(k: KernelBuilder, pixel: Val) -> Val:
+    return k.index(k.dot(k.unravel(pixel, k["lengths"]), k["x_strides"]))
+
+
 def _dense(
     lowering: Lowering, x: View, dy: View, window: Window, groups: int, result: View
 ) -> None:
@@ -121,18 +156,22 @@ def _dense(
     run_length = depth // len(runs)
     corners = corners.reshape((pixels, x.shape[-1])) or corners
     tile = Tile.choose(lowering.target, x.dtype, outputs, run_length)
-    pixel_bytes = (hint(x.size) // hint(pixels) + dy.shape[-1]) * x.dtype.itemsize
-    chunk = min(max(cache_bytes() // 4 // pixel_bytes, 96), 512)
+    taken, itemsize = hint(x.size) // hint(pixels), x.dtype.itemsize
+    packs = outputs >= PACKED_OUTPUTS and hint(corners.strides[-2]) * itemsize % CLASHING_BYTES == 0
+    chunk = cache_bytes() // 4 // ((taken + dy.shape[-1]) * itemsize)
+    chunk = min(max(chunk, LEAST_CHUNK), MAX_CHUNK)
     splits = max(min(MAX_SPLITS, MAX_PARTIAL_BYTES // result.spec.nbytes, hint(pixels) // chunk), 1)
     require(pixels >= splits)
     share = ceil_div(pixels, splits)
     chunk = ceil_div(share, ceil_div(share, chunk))
     sums = result if splits == 1 else lowering.temporary((splits, *result.shape), x.dtype)
+    units = groups * len(runs) * tile.block_count(run_length)
+    steps = units * ceil_div(outputs, tile.pixels)  # for each pixel
     lowering.call(
-        WeightGradient(tile),
-        splits * groups * len(runs) * tile.block_count(run_length),
+        WeightGradient(tile, packs),
+        splits * units,
         pixels * dy.shape[-1] * len(runs) * ceil_div(run_length, tile.lanes),
-        chunk * INT64.itemsize,
+        MAX_CHUNK * (INT64.itemsize + packs * tile.width * itemsize),
         x=corners,
         x_strides=corners.strides[:-1],
         lengths=corners.shape[:-1],
@@ -150,6 +189,8 @@ def _dense(
         pixels=pixels,
         splits=splits,
         chunk=chunk,
+        x_ahead=ceil_div(taken, steps),
+        dy_ahead=ceil_div(dy.shape[-1], steps),
     )
     if splits > 1:
         reduce_views(lowering, Sum, [sums], [result.reshaped((1, *result.shape))])
@@ -157,7 +198,10 @@ def _dense(
 
 def _add_bands(lowering: Lowering, partial: View, width: int, result: View) -> None:
     """`partial` is (bands, a group's outputs and then the taps, channels)."""
-    total, groups = lowering.temporary((1, *partial.shape[1:]), result.dtype), result.shape[0] // width
+    total, groups = (
+        lowering.temporary((1, *partial.shape[1:]), result.dtype),
+        result.shape[0] // width,
+    )
     reduce_views(lowering, Sum, [partial], [total])
     taps = math.prod(result.shape[1:-1])
     by_group = total.reshaped((width, taps, groups, width)).transpose((2, 0, 1, 3))

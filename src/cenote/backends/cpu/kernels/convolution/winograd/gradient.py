@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from cenote.backends.buffers import View
 from cenote.backends.cpu.codegen import F32, Pointer, Val
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
+from cenote.backends.cpu.kernels.convolution.epilogue import fetch
 from cenote.backends.cpu.kernels.convolution.packing import skewed
 from cenote.backends.cpu.kernels.convolution.tiles import Tile
 from cenote.backends.cpu.kernels.convolution.winograd.kernels import both_ways
@@ -69,7 +70,10 @@ class WinogradGradient(Kernel):
                     place = k.unravel(first + patch, k["patches"])
                     self._transform(k, "x", place, block, tile.width, inputs + patch * tile.width)
                     self._transform(k, "dy", place, row, OUTPUTS, slopes + patch * OUTPUTS)
-                self._multiply(k, inputs, slopes, count, sums)
+                with k.loop(plane_count, nonempty=True) as plane:
+                    with k.loop(plane, CHUNK, plane_count) as patch:
+                        self._fetch(k, first + CHUNK + patch, block, row)
+                    self._multiply(k, plane, inputs, slopes, count, sums)
             self._finish(k, sums, split, block, row)
 
     def _channel(self, k: KernelBuilder, name: str, wanted: Val) -> Val:
@@ -96,14 +100,29 @@ class WinogradGradient(Kernel):
                 for i, value in enumerate(column):
                     (to + offset + (i * len(across) + j) * _pitch(CHUNK, width)).store(value)
 
+    def _fetch(self, k: KernelBuilder, patch: Val, block: Val, row: Val) -> None:
+        """Ask for a later patch's slopes, and for the inputs that no patch before it reads."""
+        image, top, left = k.unravel(patch, k["patches"])
+        down, across = (line.taps for line in self.form)
+        with k.loop(down) as i, k.loop(across) as j:
+            for name, index, width, shift in (
+                ("x", block, self.tile.width, 1),
+                ("dy", row, OUTPUTS, 0),
+            ):
+                cell = [image, top * down + i + shift, left * across + j + shift]
+                fetch(k[name] + k.dot(cell, k[f"{name}_strides"][:3]) + index * width, width)
+
     def _multiply(
-        self, k: KernelBuilder, inputs: Pointer, slopes: Pointer, count: Val, sums: Pointer
+        self,
+        k: KernelBuilder,
+        plane: Val,
+        inputs: Pointer,
+        slopes: Pointer,
+        count: Val,
+        sums: Pointer,
     ) -> None:
         tile, offsets = self.tile, range(0, self.tile.width, self.tile.lanes)
-        with (
-            k.loop(self.form.planes, nonempty=True) as plane,
-            k.loop(0, OUTPUTS, tile.pixels, nonempty=True) as first,
-        ):
+        with k.loop(0, OUTPUTS, tile.pixels, nonempty=True) as first:
             corner = sums + (plane * _pitch(OUTPUTS, tile.width) + first * tile.width)
             places = [[corner + (p * tile.width + v) for v in offsets] for p in range(tile.pixels)]
             totals = [[k.variable(place.load(tile.lanes)) for place in line] for line in places]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cenote.backends.cpu.codegen import F32, MASK, Count, Index, Pointer, Type, Val
 from cenote.backends.cpu.codegen.dots import Dot
 from cenote.backends.cpu.kernel import Kernel, KernelBuilder
-from cenote.backends.cpu.kernels.convolution.epilogue import Epilogue
+from cenote.backends.cpu.kernels.convolution.epilogue import LINE_BYTES, Epilogue, fetch
 from cenote.backends.cpu.kernels.convolution.tiles import (
     Lookahead,
     Tile,
@@ -291,10 +291,33 @@ class Winograd(Kernel):
                     self.reading.transform(k, first + patch, target)
             else:
                 planes = k["planes"] + first * k["patch_pitch"]
-            Products(self.form, tile).multiply(k, planes, block, products, 0, self.form.planes)
+            multiplying, plane_count = Products(self.form, tile), self.form.planes
+            if self.epilogue.streams:
+                with k.loop(plane_count, nonempty=True) as plane:
+                    with k.loop(plane, chunk, plane_count) as patch:
+                        self._fetch(k, first + patch, block)
+                    multiplying.multiply(k, planes, block, products, plane, plane + 1)
+            else:
+                multiplying.multiply(k, planes, block, products, 0, plane_count)
             finishing = OutputTransform(self.form, tile, self.epilogue)
             with k.loop(chunk, nonempty=True) as patch:
                 finishing.transform(k, first + patch, block, products + patch * tile.width)
+
+    def _fetch(self, k: KernelBuilder, patch: Val, block: Val) -> None:
+        """Ask for the lines of a patch's results, and for the inputs of one in the next chunk."""
+        sizes, width = [line.outputs for line in self.form], self.tile.width
+        first = k["first_pixel"] + k.dot(locate(k, patch, sizes), k["pixel_steps"])
+        image, *corner = locate(k, patch + k["chunk"], sizes)
+        with k.loop(sizes[0]) as i, k.loop(sizes[1]) as j:
+            pixel = first + k.dot([i, j], k["pixel_steps"][1:])
+            self.epilogue.prefetch(k, [pixel], block * width, width, level=2)
+            if not self.reading:
+                return
+            pairs = zip(corner, (i, j), k["strides"], strict=True)
+            cell = [image, *((at + n + 1) * stride for at, n, stride in pairs)]
+            line = LINE_BYTES // k["x"].dtype.itemsize
+            with k.when((block + 1).eq(k["blocks"])), k.loop(0, k["run"], line) as channel:
+                fetch(k["x"] + k.dot(cell, k["x_strides"][:3]) + channel, 1)
 
     def __str__(self) -> str:
         return str(Products(self.form, self.tile))
