@@ -107,9 +107,10 @@ PICKS = """net (float[N, T, T] x) => (float[N, T] a, float[N, 3, T] b, float[N, 
         (ATTENTION, [(2, 40, 24), (3, 9, 24), (2, 32, 24), (5, 33, 24), (2, 131, 24)]),
         (ANCHORS, [(2, 4, 20, 20), (3, 4, 7, 31), (2, 4, 45, 12)]),
         (CROPS, [(2, 4, 20, 20), (3, 4, 7, 31), (2, 4, 45, 12), (2, 4, 10, 10)]),
+        (CROPS.replace("reflect", "wrap"), [(2, 4, 20, 20), (3, 4, 7, 31), (2, 4, 45, 12)]),
         (PICKS, [(2, 20, 20), (1, 5, 5), (3, 33, 33)]),
     ],
-    ids=["attention", "anchors", "crops", "picks"],
+    ids=["attention", "anchors", "crops", "wraps", "picks"],
 )
 def test_what_exporters_do_with_sizes_takes_one_plan(text, shapes, plans):
     proto = model_of(text)

@@ -224,6 +224,8 @@ class Pad(Op):
             sources = span(1), span(size), span(size - 1, size)
         elif self.mode == "reflect" and before < size and after < size:
             sources = span(before, 0, -1), span(size), span(size - 2, size - 2 - after, -1)
+        elif self.mode == "wrap" and before <= size and after <= size:
+            sources = span(size - before, size), span(size), span(after)
         else:
             return self._repeating_runs(before, size, after)
         targets = span(before), span(before, end), span(end, end + after)
