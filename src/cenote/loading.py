@@ -12,6 +12,7 @@ from cenote.errors import ArgumentError
 from cenote.runtime.kept import keep
 from cenote.runtime.model import Model
 from cenote.spec import FLOAT32, Spec
+from cenote.support.collecting import seldom_collecting
 
 if TYPE_CHECKING:  # running a saved plan imports no graph
     from onnx import ModelProto
@@ -102,6 +103,7 @@ def _in_memory(model: Any, device: str) -> Savable:
     return keep("onnx bytes", content, read) if device == "cpu" else read()
 
 
+@seldom_collecting()
 def _read_onnx(model: str | bytes | ModelProto) -> Savable:
     from cenote.frontends.onnx import read
 

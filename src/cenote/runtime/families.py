@@ -12,6 +12,7 @@ from cenote.native.image import Image
 from cenote.native.program import Loaded, Program
 from cenote.native.store import Store
 from cenote.spec import Spec
+from cenote.support.collecting import seldom_collecting
 from cenote.support.limits import machine_bytes
 from cenote.support.lru import Lru
 
@@ -81,6 +82,7 @@ class Families:
         number = max((number for number, _ in self._loaded.items()), default=0) + 1
         return self._loaded.put(number, (kind, Loaded(image)))[1]
 
+    @seldom_collecting()
     def _compile(self, kind: Hashable, specs: Sequence[Spec], threads: int) -> Image | None:
         from cenote.sizes import Record
 

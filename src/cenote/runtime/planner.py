@@ -18,6 +18,7 @@ from cenote.runtime.arrays import as_host_array, dense
 from cenote.runtime.families import Families
 from cenote.runtime.plan import Plan
 from cenote.spec import Array, Spec
+from cenote.support.collecting import seldom_collecting
 from cenote.support.locks import Lock, cached_property
 from cenote.support.lru import Lru
 
@@ -153,6 +154,7 @@ class Planner:
         image = self._store.load(name) if name in self._saved_names else None
         return image and Loaded(image).program()
 
+    @seldom_collecting()
     def _compile(self, key: Key) -> Executable:
         graph, backend = self.graph(key[0]), get_backend(self.device)
         executable: Any = backend.compile(graph, key[1], self.weights, self.precision)

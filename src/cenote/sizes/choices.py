@@ -74,7 +74,8 @@ def _pairwise(name: str, plain: Any, numbers: tuple[Any, ...]) -> Any:
     if not free:
         return plain(numbers)
     fixed = [int(n) for n in numbers if not (type(n) is Size and n.record.is_open)]
-    return functools.reduce(getattr(free[0].record, name), [*free, plain(fixed)] if fixed else free)
+    apply = functools.partial(free[0].record.apply, name)
+    return functools.reduce(apply, [*free, plain(fixed)] if fixed else free)
 
 
 def least(*numbers: int) -> int:

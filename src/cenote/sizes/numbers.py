@@ -41,7 +41,7 @@ def _arithmetic(name: str, plain: Callable[[Any, Any], Any], *, swapped: bool = 
         a, b = record.reduced(a), record.reduced(b)
         if type(a) in (int, float) and type(b) in (int, float):
             return plain(a, b)
-        return getattr(record, name)(a, b)
+        return record.apply(name, a, b)
 
     return method
 

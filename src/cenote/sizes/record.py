@@ -69,6 +69,7 @@ class Record:
         self.required: dict[Terms, Bounds] = {}
         self._known: dict[Terms, Bounds] = {}  # what is required, and what is so by construction
         self._numbers: dict[Any, Any] = {}
+        self._answers: dict[Any, Any] = {}
         self._fixed: dict[int, int] = {}  # atoms that have only one value left
         self._fixed_inputs: list[str] = []
         self._named: dict[tuple[str | None, int], Size] = {}
@@ -78,6 +79,7 @@ class Record:
 
     def __exit__(self, *_: object) -> None:
         self.is_open = False
+        self._answers.clear()
 
     def input(self, shape: Sequence[int], names: Sequence[str | None]) -> tuple[int, ...]:
         """The next input's shape, in which each size that has a name is free."""
@@ -207,6 +209,13 @@ class Record:
         return self._real(symbol, (a, b), apply(_value(a), _value(b)))
 
     # Arithmetic. One operand at least is ours, and the other may be an int or a float.
+
+    def apply(self, name: str, a: Any, b: Any) -> Any:
+        """The method of that name. Layers repeat their sums, and an answer stays true."""
+        key = name, _key(a), _key(b)
+        if (answer := self._answers.get(key)) is None:
+            answer = self._answers[key] = getattr(self, name)(a, b)
+        return answer
 
     def add(self, a: Any, b: Any) -> Any:
         if isinstance(a, float) or isinstance(b, float):

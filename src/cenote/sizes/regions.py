@@ -62,6 +62,7 @@ class WideRecord(Record):
 
     def learn(self) -> None:
         self._learns = True
+        self._answers.clear()  # they may have simpler forms now
         for terms, (low, high, _) in list(self.required.items()):
             self._require(self.size(terms, 0), low, high)
 

@@ -120,8 +120,8 @@ class Builder:
     def unify(self, *operands: Operand) -> list[Val]:
         """The operands in one type: that of the values among them, with the most lanes."""
         types = [operand.type for operand in operands if isinstance(operand, Val)] or [I64]
-        assert all(type.scalar == types[0].scalar for type in types), f"mixed types: {types}"
-        type = types[0].times(max(type.lanes for type in types))
+        type = max(types)  # they differ in lanes alone
+        assert min(types)[:2] == type[:2], f"mixed types: {types}"
         return [
             x.splat(type.lanes) if isinstance(x, Val) else self.const(type, x) for x in operands
         ]

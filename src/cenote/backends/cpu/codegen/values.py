@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
@@ -34,7 +35,7 @@ class Type(NamedTuple):
         return cls(kinds[dtype.kind], dtype.itemsize * 8, lanes)
 
     def times(self, lanes: int) -> Type:
-        return self._replace(lanes=lanes)
+        return self if lanes == self.lanes else Type(self.kind, self.bits, lanes)
 
     @property
     def scalar(self) -> Type:
@@ -60,6 +61,7 @@ class Type(NamedTuple):
             wrapped - (wrapped >> (self.bits - 1) << self.bits) if self.bits > 1 else wrapped
         )
 
+    @functools.cache  # noqa: B019 - there are few types, and a kernel spells them thousands of times
     def __str__(self) -> str:
         if self.kind == "f":
             scalar = {16: "half", 32: "float", 64: "double"}[self.bits]
