@@ -25,8 +25,13 @@ def test_a_file_declares_them_as_a_proto_or_as_bytes():
 def test_what_a_file_leaves_out_is_worked_out():
     text = "g (float[N,W] x) => (y, z) { y = Concat<axis = 1>(x, x) z = Shape(x) }"
     assert outputs(cenote.load(model_of(text))) == ["y: float32[N, ?]", "z: int64[2]"]
+    counted = "g (float[2] x) => (y) { y = NonZero(x) }"
+    assert outputs(cenote.load(model_of(counted))) == ["y: int64[...]"]
+    unknown = (
+        "g (float[2] x) => (y) { n = NonZero(x) f = Cast<to = 1>(n) y = com.microsoft.Gelu(f) }"
+    )
     with pytest.raises(cenote.UnsupportedError, match="output 'y' has no type"):
-        outputs(cenote.load(model_of("g (float[2] x) => (y) { y = NonZero(x) }")))
+        outputs(cenote.load(model_of(unknown)))
 
 
 def test_a_compiled_module():
