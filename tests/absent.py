@@ -5,6 +5,7 @@ process does. Without the option nothing is skipped, so a missing peer is a fail
 """
 
 import contextlib
+import sys
 
 import pytest
 
@@ -35,8 +36,14 @@ def _skipping(config):
 
 class _Module(pytest.Module):
     def collect(self):
-        with _skipping(self.config):
-            return super().collect()
+        try:
+            with _skipping(self.config):
+                return super().collect()
+        except pytest.skip.Exception:
+            # pytest leaves it half imported, and a file that imports from it would fail, not skip.
+            name = self.path.relative_to(self.config.rootpath).with_suffix("")
+            sys.modules.pop(".".join(name.parts), None)
+            raise
 
 
 def pytest_pycollect_makemodule(module_path, parent):
