@@ -36,7 +36,7 @@ def is_on_numbers(case):
 def numeric_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the cases overflow and divide by zero on purpose
-        return list(filter(is_on_numbers, collect_testcases()))
+        return list(filter(is_on_numbers, collect_testcases(None)))
 
 
 def arrays(values):

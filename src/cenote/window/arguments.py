@@ -24,8 +24,8 @@ def _is_sequence(value: object) -> bool:
 
 
 def _is_whole(value: Any) -> bool:
-    if isinstance(value, int):
-        return not isinstance(value, bool)
+    if isinstance(value, int | np.bool_):  # NumPy's bool is an index before its release 2.3
+        return not isinstance(value, bool | np.bool_)
     try:
         operator.index(value)  # arrays of every kind have `__index__`, and most raise
     except TypeError:
