@@ -43,9 +43,8 @@ def _is_draw(node: Node) -> bool:
     if node.target in _BLANKS:
         return all(map(_is_draw, node.users))
     op = wrapped_op(node)
-    return torch.Tag.nondeterministic_seeded in getattr(op, "tags", ()) and "attention" not in str(
-        op
-    )
+    seeded = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+    return seeded and "attention" not in str(op)
 
 
 def is_write(node: Node) -> bool:

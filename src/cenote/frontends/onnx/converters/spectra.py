@@ -20,7 +20,7 @@ from cenote.frontends.onnx.converters.operands import (
 )
 from cenote.frontends.onnx.converters.table import converts
 from cenote.graph import Constant, Graph, Value
-from cenote.ops import Term
+from cenote.ops import Term, base
 from cenote.ops.arithmetic import Mod, Mul
 from cenote.ops.indexing import Gather
 from cenote.ops.trigonometry import Cos
@@ -73,8 +73,7 @@ def transform(
         signals.reshape((math.prod(others), steps * parts)),
         waves.transpose((1, 3, 0, 2)).reshape((steps * parts, bins * len(quarters))),
     )
-    back = tuple(map(order.index, range(x.ndim)))
-    return transposed(y.reshape((*others, bins, len(quarters))), back)
+    return transposed(y.reshape((*others, bins, len(quarters))), base.inverse(order))
 
 
 @converts("STFT")

@@ -178,9 +178,13 @@ def _by_rotation(lowering: Lowering, filters: Filters) -> View:
     return filters.prepared(lowering, "by rotation", (width // WAYS, *kernel, WAYS, pitch), write)
 
 
-def grouped(lowering: Lowering, x: View, filters: Filters, window: Window, output: Output) -> None:
+def _windows(lowering: Lowering, x: View, window: Window) -> tuple[View, list[int]]:
     # A tile reads one line of each pixel, and those must not all fall into one set of the cache.
-    corners, taps = windows_of(padded(lowering, x, window, pitch=skewed(x.shape[-1])), window)
+    return windows_of(padded(lowering, x, window, pitch=skewed(x.shape[-1])), window)
+
+
+def grouped(lowering: Lowering, x: View, filters: Filters, window: Window, output: Output) -> None:
+    corners, taps = _windows(lowering, x, window)
     *outer, width = output.shape
     lanes, weights = lowering.target.lanes(x.dtype), _by_rotation(lowering, filters)
     pixels = Tile.choose(lowering.target, x.dtype, width, WAYS * lanes).pixels
@@ -208,7 +212,7 @@ def grouped(lowering: Lowering, x: View, filters: Filters, window: Window, outpu
 
 def grouped_gradient(lowering: Lowering, x: View, dy: View, window: Window, width: int) -> View:
     """Partial sums, as (bands, a group's outputs, taps, channels)."""
-    corners, taps = windows_of(padded(lowering, x, window, pitch=skewed(x.shape[-1])), window)
+    corners, taps = _windows(lowering, x, window)
     *outer, length, channels = dy.shape
     lanes, rows = lowering.target.lanes(x.dtype), math.prod(outer)
     band, vectors = ceil_div(GRADIENT_PIXELS, length), ceil_div(channels, lanes)

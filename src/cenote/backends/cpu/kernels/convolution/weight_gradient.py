@@ -198,12 +198,9 @@ def _dense(
 
 def _add_bands(lowering: Lowering, partial: View, width: int, result: View) -> None:
     """`partial` is (bands, a group's outputs and then the taps, channels)."""
-    total, groups = (
-        lowering.temporary((1, *partial.shape[1:]), result.dtype),
-        result.shape[0] // width,
-    )
+    total = lowering.temporary((1, *partial.shape[1:]), result.dtype)
     reduce_views(lowering, Sum, [partial], [total])
-    taps = math.prod(result.shape[1:-1])
+    taps, groups = math.prod(result.shape[1:-1]), result.shape[0] // width
     by_group = total.reshaped((width, taps, groups, width)).transpose((2, 0, 1, 3))
     copy(lowering, by_group, result.reshaped(by_group.shape))
 
